@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PYTHON
+
+.PHONY: run demo test lint lock
+
+run: .venv/.run ## Start the relay
+	@[ -n "$$REDIS_URL" ] || grep -qs '^REDIS_URL=.' .env || scripts/need redis-server
+	@exec $(BIN)/pombo-push run
+
+demo: .venv/.dev ## Show one message's way through a relay
+	@$(BIN)/pombo-client demo
+
+test: .venv/.dev tests/js/node_modules/.installed ## Run every test
+	@scripts/need redis-server chromium nginx git ip systemd-analyze
+	scripts/loopback-only $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+lint: .venv/.dev ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+
+lock: ## Bring the lock files in line with pyproject.toml (needs uv)
+	$(LOCK) --extra testing --group dev -o requirements-dev.lock
+	$(LOCK) --constraint requirements-dev.lock -o requirements.lock
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@scripts/need venv
+	$(PYTHON) -m venv .venv
+
+.venv/.run: requirements.lock
+.venv/.dev: requirements-dev.lock
+.venv/.run .venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps -r $(filter %.lock,$^)
+	$(BIN)/pip install --quiet --no-deps -e .
+	@touch $@
+
+%/node_modules/.installed: %/package-lock.json
+	@scripts/need node npm
+	cd $* && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+	@touch $@

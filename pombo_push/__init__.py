@@ -1,0 +1,3 @@
+"""The Pombo push relay."""
+
+__version__ = "0.1.0"
