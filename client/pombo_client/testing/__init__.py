@@ -1,0 +1,1 @@
+"""A real relay, strict push services and fake devices, for tests."""
