@@ -41,6 +41,7 @@ from pombo_client.testing.emulators.script import (
     Stall,
 )
 from pombo_client.testing.emulators.service import LOOPBACK, Clock, Device, NoPush, Service
+from pombo_client.testing.emulators.storage import StorageNode
 from pombo_client.testing.emulators.tls import Authority
 from pombo_client.testing.emulators.webpush import WebPush, WebPushDevice
 
@@ -62,6 +63,7 @@ __all__ = [
     "Reset",
     "Service",
     "Stall",
+    "StorageNode",
     "WebPush",
     "WebPushDevice",
 ]
@@ -99,6 +101,9 @@ class Emulators:
         It listens on loopback whatever its `host`; give the sender `resolve` or the proxy to find it.
         """
         return await self._start(WebPush(self._authority, self._now, flavour, http2, host))
+
+    async def add_storage_node(self) -> StorageNode:
+        return await self._start(StorageNode(self._authority, self._now))
 
     async def add_proxy(self) -> Proxy:
         """A proxy for `HTTPS_PROXY`, with `.url` and `.tunnels`."""

@@ -13,7 +13,7 @@ from pombo_client.testing.emulators.records import Connection, Rejected, Request
 from pombo_client.testing.emulators.service import Clock, Device, Service
 from pombo_client.testing.emulators.tls import Authority, pem_of
 from pombo_client.testing.emulators.tokens import verified
-from pombo_client.testing.emulators.wire import Http2, Wire
+from pombo_client.testing.emulators.wire import Wire
 
 _PATH = "/3/device/"
 _MAX_BODY_BYTES = 4096
@@ -118,8 +118,7 @@ class Apns(Service):
             raise Rejected(403, "ExpiredProviderToken", "this connection has carried an expired token")
         if not session.tokens:
             session.tokens.append(token)
-            if isinstance(wire := self._wires[request.connection], Http2):
-                wire.limit_streams(self.max_streams)
+            self._wires[request.connection].limit_streams(self.max_streams)
         elif token not in session.tokens:
             gap = min(request.at - session.changed_at, self.tokens[token] - self.tokens[session.tokens[-1]])
             if gap < _TOKEN_FLOOR_SECONDS:

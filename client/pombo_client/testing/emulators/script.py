@@ -14,7 +14,7 @@ Rules queue up and are used in turn. A service's rule comes before a device's. A
 import asyncio
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 ALWAYS = math.inf
@@ -79,7 +79,10 @@ class _Rule:
 
 
 class Scriptable:
-    def __init__(self) -> None:
+    """Any thread may script: a blocking test runs beside the emulators' loop."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
         self._rules: deque[_Rule] = deque()
         self.healed = asyncio.Event()
 
@@ -103,15 +106,28 @@ class Scriptable:
 
     def heal(self) -> None:
         """Forget the script, and let the requests that it stalled go on."""
-        self._rules.clear()
-        self.healed.set()
-        self.healed = asyncio.Event()
+        self._rules = deque()
+        healed, self.healed = self.healed, asyncio.Event()
+        self._on_loop(healed.set)
 
     def next_steps(self) -> tuple[Step, ...]:
-        if not self._rules:
+        if not (rules := self._rules):
             return ()
-        rule = self._rules[0]
+        rule = rules[0]
         rule.times -= 1
         if rule.times <= 0:
-            self._rules.popleft()
+            rules.popleft()
         return rule.steps
+
+    def _on_loop(self, act: Callable[[], None]) -> None:
+        if is_current(self.loop):
+            act()
+        else:
+            self.loop.call_soon_threadsafe(act)
+
+
+def is_current(loop: asyncio.AbstractEventLoop) -> bool:
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:
+        return False

@@ -5,6 +5,7 @@ import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 from pombo_client.testing.emulators.records import Connection, Push, Rejected, Request, Response
@@ -34,7 +35,7 @@ class Device(Scriptable):
     """One app install or browser, as its push service knows it."""
 
     def __init__(self, service: "Service", token: str, subscription: dict[str, Any]) -> None:
-        super().__init__()
+        super().__init__(service.loop)
         self.service = service
         self.token = token
         """For Web Push, the endpoint's path and query."""
@@ -85,13 +86,14 @@ class Device(Scriptable):
 
 class Service(Scriptable, ABC):
     name: str
+    method = "POST"
     alpn: tuple[str, ...] = ("h2", "http/1.1")
     max_streams = 100
     """What a new connection is told. `limit_streams` also tells the open ones."""
     _repeated_header: str | None = None
 
     def __init__(self, authority: Authority, now: Clock, host: str = LOOPBACK) -> None:
-        super().__init__()
+        super().__init__(asyncio.get_running_loop())
         self.now = now
         self.host = host
         self.port = 0
@@ -118,7 +120,7 @@ class Service(Scriptable, ABC):
 
     @property
     def pushes(self) -> list[Push]:
-        return [push for device in self.devices.values() for push in device.pushes]
+        return [push for device in list(self.devices.values()) for push in device.pushes]
 
     async def start(self) -> None:
         """Listen; after `stop`, on the same port."""
@@ -139,24 +141,23 @@ class Service(Scriptable, ABC):
         await asyncio.gather(*self._held, asyncio.sleep(0), return_exceptions=True)
 
     def reset_connections(self) -> None:
-        for wire in list(self._wires.values()):
-            wire.reset()
+        self._on_wires(Wire.reset)
 
     def freeze_connections(self) -> None:
         """`Freeze` every open connection. New ones work."""
-        for wire in self._wires.values():
-            wire.frozen = True
+        self._on_wires(Wire.freeze)
 
     def go_away(self, error_code: int = 0, debug_data: bytes = b"") -> None:
         """Send GOAWAY on every open connection."""
-        for wire in list(self._wires.values()):
-            wire.go_away(error_code, debug_data)
+        self._on_wires(lambda wire: wire.go_away(error_code, debug_data))
 
     def limit_streams(self, count: int) -> None:
         self.max_streams = count
-        for wire in self._wires.values():
-            if isinstance(wire, Http2):
-                wire.limit_streams(count)
+        self._on_wires(lambda wire: wire.limit_streams(count))
+
+    def _on_wires(self, act: Callable[[Wire], None]) -> None:
+        for wire in list(self._wires.values()):
+            self._on_loop(partial(act, wire))
 
     @abstractmethod
     def _token_in(self, request: Request) -> str:
@@ -223,7 +224,7 @@ class Service(Scriptable, ABC):
             request.rejection = f"scripted {type(step).__name__}"
         match step:
             case Freeze():
-                wire.frozen = True
+                wire.freeze()
             case Reset():
                 wire.reset()
             case GoAway():
@@ -247,8 +248,8 @@ class Service(Scriptable, ABC):
 
     def _judge(self, request: Request, device: Device | None) -> Response:
         try:
-            if request.method != "POST":
-                raise Rejected(405, None, "the method is not POST")
+            if request.method != self.method:
+                raise Rejected(405, None, f"the method is not {self.method}")
             if request.authority.lower() not in (self.authority, self.host):
                 raise Rejected(421, None, f"the request names a host other than {self.authority}")
             if len(request.headers) != len(request.header_list):

@@ -48,6 +48,12 @@ class Wire(ABC):
             )
         self._transport.abort()
 
+    def freeze(self) -> None:
+        self.frozen = True
+
+    def limit_streams(self, count: int) -> None:  # noqa: B027
+        """HTTP/1.1 has no streams."""
+
     def go_away(self, error_code: int, debug_data: bytes, unprocessed: Request | None = None) -> None:
         self._transport.close()
 
