@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from pombo_push.errors import ConfigError
 from pombo_push.net.guard import Scope, is_literal, scope_of
+from pombo_push.net.route import Trust
 
 _GOOGLE = frozenset({"fcm.googleapis.com", "jmt17.google.com"})
 _KNOWN = _GOOGLE | {
+    "web.push.apple.com",
     "updates.push.services.mozilla.com",
     "updates-autopush.stage.mozaws.net",
     "updates-autopush.dev.mozaws.net",
@@ -61,6 +63,11 @@ class WebPushHosts:
         # Resolvers read a name that ends in a number, such as 127.1 or 0x7f.1, as an address.
         top_level = host.rpartition(".")[2]
         return "." in host and top_level[0].isalpha() and top_level != "localhost"
+
+    def trust_in(self, authority: str) -> Trust:
+        if authority in self.exact or authority in _KNOWN:
+            return Trust.FIXED
+        return Trust.VENDOR if is_known(authority) else Trust.STRANGER
 
     def scopes_for(self, authority: str) -> frozenset[Scope]:
         """Only a host that the operator names exactly may be private."""
