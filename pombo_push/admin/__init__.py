@@ -1,0 +1,1 @@
+"""HTTP: admin routes, health, metrics and the status page."""

@@ -9,7 +9,7 @@ from pombo_push.protocol.decoding import decode
 from pombo_push.protocol.envelope import Envelope
 from pombo_push.protocol.proof import MAX_NONCE, proof_of
 from pombo_push.protocol.refusal import Reason, Refused
-from pombo_push.protocol.subscription import Subscription, parse_subscription, subscription_fields
+from pombo_push.protocol.subscription import Subscription, parse_subscription, subscription_json
 from pombo_push.protocol.tags import Tag, parse_tag
 
 MAX_MESSAGE_BYTES = 8 * 1024
@@ -83,7 +83,7 @@ class Registration(msgspec.Struct, frozen=True):
             {
                 "type": self.action,
                 "tag": self.tag,
-                "subscription": msgspec.json.encode(subscription_fields(self.subscription)).decode(),
+                "subscription": subscription_json(self.subscription),
                 "timestamp": self.timestamp,
             }
         )

@@ -100,6 +100,10 @@ def subscription_fields(subscription: Subscription) -> dict[str, Any]:
     }
 
 
+def subscription_json(subscription: Subscription) -> str:
+    return msgspec.json.encode(subscription_fields(subscription)).decode()
+
+
 def identity_of(subscription: Subscription) -> str:
     """What makes two subscriptions one device: the endpoint or token, whatever the keys."""
     if isinstance(subscription, WebPushSubscription):

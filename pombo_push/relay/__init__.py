@@ -1,0 +1,1 @@
+"""Intake, merging, fan-out, and the one place that turns a verdict into retry, suspend or remove."""

@@ -1,0 +1,1 @@
+"""Redis: registrations, the schedule, encryption at rest, and the private server."""

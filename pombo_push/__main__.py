@@ -1,0 +1,3 @@
+from pombo_push.cli import main
+
+main()

@@ -1,0 +1,24 @@
+-- uses: lanes
+-- job, stream entry, the lane's interval in ms
+-- Returns the channel type and the oldest wake's age in ms, or nothing if the entry was taken back.
+local job, entry, interval = take(), take(), tonumber(take())
+local stream = root .. 'jobs:' .. service_of(job)
+if #call('XRANGE', stream, entry, entry) == 0 then return false end
+local pending = call('HGET', root .. 'pending', job)
+if not pending then
+  call('XACK', stream, GROUP, entry)
+  call('XDEL', stream, entry)
+  return false
+end
+
+call('HDEL', root .. 'pending', job)
+call('HSET', root .. 'running', job .. ':' .. entry, pending)
+call('HSET', root .. 'newest', job, entry)
+if interval > 0 then call('SET', root .. 'busy:' .. job, 1, 'PX', interval) end
+-- This fan-out reaches every device, so it supersedes the retries of earlier ones.
+if call('HDEL', keyed .. 'owed-wakes', job) == 1 then
+  call('UNLINK', keyed .. 'owed:' .. job)
+  call('ZREM', keyed .. 'owing:' .. service_of(job), job)
+end
+local channel_type, since = string.match(pending, '(%S+) (%S+)')
+return {channel_type, now - since}

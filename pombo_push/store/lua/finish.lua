@@ -1,0 +1,3 @@
+-- uses: lanes ending
+-- job, stream entry
+close(take(), take(), true)

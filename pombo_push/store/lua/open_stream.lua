@@ -1,0 +1,3 @@
+-- uses: lanes
+-- service
+open_stream(take())

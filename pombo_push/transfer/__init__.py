@@ -1,0 +1,1 @@
+"""Moving registrations in and out: import, export and rekey."""
