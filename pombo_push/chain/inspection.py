@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from coincurve import PublicKey
 
-from pombo_push.chain.metadata import has_one_partition, relay_key_in
+from pombo_push.chain.metadata import has_one_partition, published_key
 from pombo_push.chain.registries import EVERYONE, Chain
-from pombo_push.errors import ConfigError
 from pombo_push.protocol.ethereum import address_of, public_key_hex
 
 
@@ -49,13 +48,6 @@ class StreamReport:
                 "registration. Set RELAY_PRIVATE_KEY to that relay's key, or run `pombo-push stream set-key`."
             ]
         return []
-
-
-def published_key(metadata: str) -> PublicKey | None:
-    try:
-        return relay_key_in(metadata)
-    except ConfigError:
-        return None
 
 
 async def inspect_stream(chain: Chain, stream_id: str, relay_key: PublicKey) -> StreamReport:

@@ -33,6 +33,13 @@ def relay_key_in(metadata: str) -> PublicKey:
         raise ConfigError(f"the stream's `pk` is not a usable key ({error})") from None
 
 
+def published_key(metadata: str) -> PublicKey | None:
+    try:
+        return relay_key_in(metadata)
+    except ConfigError:
+        return None
+
+
 def has_one_partition(metadata: str) -> bool:
     """Streamr takes a missing count for one."""
     return bool((_as_object(metadata) or {}).get("partitions", 1) == 1)
