@@ -1,0 +1,12 @@
+"""A Streamr peer for one stream. It knows nothing of Pombo.
+
+`peer` is the way in. From the top down:
+
+    membership, neighbours, outlets   staying findable in a stream, and whom to exchange messages with
+    delivery, messages                verifying, passing on and signing
+    discovery, dht, records           who is in the stream (layer 1) and in the network (layer 0)
+    connector, signalling             making connections
+    router, rpc, links, link          using them
+    websocket, webrtc                 the two transports
+    schema, contact, bounded          the wire format, and containers that a stranger cannot grow
+"""

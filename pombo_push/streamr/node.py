@@ -1,0 +1,141 @@
+"""A node of the Streamr network: everything below the stream, wired together."""
+
+import asyncio
+import os
+import random
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from pombo_push.errors import Unavailable
+from pombo_push.streamr import schema
+from pombo_push.streamr.bounded import Tasks, wait_for_event
+from pombo_push.streamr.config import NODE_ID_BYTES, Address, PeerConfig
+from pombo_push.streamr.connector import Connector
+from pombo_push.streamr.contact import Contact, StreamPart, is_offerer
+from pombo_push.streamr.dht import Dht
+from pombo_push.streamr.link import Link
+from pombo_push.streamr.links import CLOSE_AFTER_ROUNDS, Links
+from pombo_push.streamr.router import Router
+from pombo_push.streamr.rpc import Rpc
+
+SHARED_PREFIX_BYTES = 4
+MAX_COURTED_ENTRY_POINTS = 6  # Each doubles the draws that an id takes.
+_STREAM_MESSAGE = schema.type_url(schema.StreamMessage)
+
+Attend = Callable[[Link], Coroutine[Any, Any, None]]
+
+
+def is_beside(node_id: bytes, key: bytes) -> bool:
+    return node_id[:SHARED_PREFIX_BYTES] == key[:SHARED_PREFIX_BYTES]
+
+
+def choose_id(key: bytes, entry_points: list[Contact], *, member: bool) -> bytes:
+    """A member sits beside its stream's key, where every newcomer's search ends; anyone else, far from it.
+
+    The id also wins the tie-break against each entry point. An official node that still holds a dead link
+    to us then replaces it, where it would otherwise refuse us until TCP gave up.
+    """
+    prefix = key[:SHARED_PREFIX_BYTES] if member else bytes([key[0] ^ 0x80 ^ random.randrange(0x80)])
+    while True:
+        node_id = prefix + os.urandom(NODE_ID_BYTES - len(prefix))
+        if all(is_offerer(node_id, entry.id) for entry in entry_points[:MAX_COURTED_ENTRY_POINTS]):
+            return node_id
+
+
+class Node:
+    def __init__(
+        self, config: PeerConfig, address: Address | None, on_drop: Callable[[str], None], *, member: bool
+    ) -> None:
+        self.config = config
+        self.part = StreamPart(config.stream_id)
+        self.entry_points = [Contact.new(entry.node_id, entry.address) for entry in config.other_entry_points]
+        self.problem = "connecting to the entry points"
+        self.on_stream_message: Callable[[bytes, bytes], None] = lambda wire, source: None
+        self.tasks = Tasks()
+        node_id = config.node_id or choose_id(self.part.key, self.entry_points, member=member)
+        self.rpc = Rpc(Contact.new(node_id, address), self.tasks)
+        self.links = Links(self.rpc, self.on_frame, visitor=not member and address is None)
+        self.router = Router(self.rpc, self.links, self.entry_points)
+        self.connector = Connector(config, self.rpc, self.links, self.router, self.tasks)
+        self.dht = Dht(self.rpc, self.links, self.router, self.connector, self.part.key)
+        self._member = member
+        self._on_drop = on_drop
+        self._delivery_service = self.part.delivery_service
+        self._hurry = asyncio.Event()
+
+    @property
+    def me(self) -> Contact:
+        return self.rpc.me
+
+    def on_frame(self, link: Link, data: bytes) -> None:
+        """Every frame comes through here. Stream messages take the short way."""
+        try:
+            frame = schema.Frame.FromString(data)
+            body = frame.rpc.body
+            if body.type_url == _STREAM_MESSAGE and frame.service == self._delivery_service:
+                self.on_stream_message(body.value, link.contact.id)
+            elif len(data) <= schema.MAX_CONTROL_BYTES:
+                self.rpc.handle(frame, link, link)
+            else:
+                self._on_drop("too_large")
+        except DecodeError:
+            self._on_drop("malformed")
+
+    def start(self, attend: Attend) -> None:
+        """Stay connected to every entry point, running `attend` for as long as each link lasts."""
+        self.tasks.spawn(self.links.keep_alive(self.config.timers.keep_alive))
+        for entry in self.entry_points:
+            self.tasks.spawn(self._stay_connected(entry, attend))
+
+    def hurry(self) -> None:
+        """Someone is waiting: cut short any pause before the next dial."""
+        self._hurry.set()
+        self._hurry.clear()
+
+    async def _stay_connected(self, entry: Contact, attend: Attend) -> None:
+        timers, loop = self.config.timers, asyncio.get_running_loop()
+        pause = timers.first_retry
+        while True:
+            try:
+                link = await self.connector.connect(entry)
+            except Unavailable as error:
+                self.problem = f"no entry point can be joined: {error}"
+            else:
+                since = loop.time()
+                await self._attend(link, attend)
+                if loop.time() - since > timers.last_retry:
+                    pause = timers.first_retry
+            await wait_for_event(self._hurry, pause * random.uniform(0.75, 1))
+            pause = min(2 * pause, timers.last_retry)
+
+    async def _attend(self, link: Link, attend: Attend) -> None:
+        self.links.lock(link, "entry point")
+        attending = self.tasks.spawn(attend(link))
+        await link.closed.wait()
+        attending.cancel()
+        self.problem = "the connection to the entry point was lost"
+        if link.quiet >= CLOSE_AFTER_ROUNDS and not any(self.links):
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """All went silent, as when our address changes. Others would route our id into their dead links."""
+        if self.config.node_id is None and self.me.address is None:
+            self.rpc.me = Contact.new(choose_id(self.part.key, self.entry_points, member=self._member))
+            self.router.joined = False
+
+    async def join(self) -> None:
+        """Become known around our own id, then get to know a random part of the network."""
+        await self.dht.walk(self.me.id)
+        self.router.joined = any(self.links)
+        await self.dht.walk(os.urandom(NODE_ID_BYTES))
+
+    async def close(self) -> None:
+        await self.tasks.stop()
+        self.dht.leave()
+        try:
+            await self.links.close()
+        finally:
+            self.rpc.fail_calls()
+            await self.connector.close()
