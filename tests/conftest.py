@@ -1,6 +1,11 @@
 import os
 
+import pytest
 from hypothesis import settings
+
+from pombo_client.testing.emulators import Emulators
+from tests.support.redis_servers import RedisServer
+from tests.support.relays import Folder, Rig
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -12,3 +17,29 @@ def pytest_sessionfinish(session):
     if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
         reporter.write_line("\nTests were skipped, which CI does not allow.", red=True)
         session.exitstatus = 1
+
+
+@pytest.fixture
+async def emulators():
+    async with Emulators() as started:
+        yield started
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture
+async def rig(tmp_path, redis_server, emulators):
+    made = Rig(tmp_path, redis_server.url, emulators)
+    yield made
+    await made.close()
+
+
+@pytest.fixture
+async def folder(tmp_path, emulators):
+    made = Folder(tmp_path / "relay", emulators.settings())
+    yield made
+    await made.stop()

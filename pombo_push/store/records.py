@@ -35,7 +35,7 @@ _SUFFIXES = (
     (".notify.windows.com", "edge", 16),
     (".push.apple.com", "safari", 1),
     (".google.com", "chrome", 1),
-    (".mozilla.com", "firefox", 1),
+    (".mozaws.net", "firefox", 1),
     ("", "other", 256),
 )
 
