@@ -26,9 +26,12 @@ class StorageNode(Service):
         self._newest: dict[str, dict[str, Any]] = {}
         self._nonces: set[str] = set()
 
+    def newest_at(self, stream_id: str) -> int:
+        return int(self._newest.get(stream_id, {}).get("timestamp", 0))
+
     def store(self, stream_id: str, content: object, timestamp: int | None = None) -> None:
         if timestamp is None:
-            timestamp = max(int(self.now() * 1000), self._newest.get(stream_id, {}).get("timestamp", 0) + 1)
+            timestamp = max(int(self.now() * 1000), self.newest_at(stream_id) + 1)
         self._newest[stream_id] = {
             "timestamp": timestamp,
             "content": content,
