@@ -1,0 +1,3 @@
+module leansender
+
+go 1.19

@@ -1,0 +1,1 @@
+"""Each scenario takes a rig, and adds its figures to a report."""
