@@ -1,9 +1,13 @@
 import os
+import sys
 
 import pytest
+from coincurve import PrivateKey
 from hypothesis import settings
 
 from pombo_client.testing.emulators import Emulators
+from pombo_push.store.address import RedisAddress
+from pombo_push.store.store import Store, open_redis
 from tests.support.redis_servers import RedisServer
 from tests.support.relays import Folder, Rig
 
@@ -43,3 +47,15 @@ async def folder(tmp_path, emulators):
     made = Folder(tmp_path / "relay", emulators.settings())
     yield made
     await made.stop()
+
+
+@pytest.fixture(autouse=True)
+def usual_recursion_limit():
+    """Importing eth_account raises it so far that deeply nested JSON would overflow the C stack."""
+    sys.setrecursionlimit(1000)
+
+
+@pytest.fixture
+async def store(redis_server, tmp_path):
+    async with open_redis(RedisAddress.parse(redis_server.url), tmp_path) as client:
+        yield Store(client, PrivateKey(b"k" * 32), 1_000_000)

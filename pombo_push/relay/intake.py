@@ -47,8 +47,8 @@ class Intake:
         self._on_woken = on_woken
         self._held = Held()
         self._journal = Journal()
-        self._mark = Mark(name, 0)
-        self._acknowledged = 0
+        self._mark = Mark(name)
+        self._ever_wrote = False
         self._arrived = asyncio.Event()
         self._writing = asyncio.Lock()
 
@@ -105,7 +105,7 @@ class Intake:
         try:
             await self._write_held()
         except PomboError as error:
-            if isinstance(error, ConfigError) and not self._acknowledged:
+            if isinstance(error, ConfigError) and not self._ever_wrote:
                 raise
             if str(error) != self.problem:
                 self._activity.event("db_error", str(error))
@@ -178,16 +178,17 @@ class Intake:
             self._count_wake(wake, result)
 
     def _next_mark(self) -> Mark:
-        self._mark = Mark(self._mark.relay, self._mark.number + 1)
+        self._mark = self._mark._replace(number=self._mark.number + 1)
         return self._mark
 
     def _check_mark(self, found: int) -> None:
-        if found < self._acknowledged:
+        self._ever_wrote, lost = True, found < self._mark.acknowledged
+        if lost:
             self._activity.event("db_error", "Redis lost recent writes")
             self._activity.warn("Redis lost recent writes; repeating them")
             self._journal.replay(found, self._held)
             self._arrived.set()
-        self._acknowledged = self._mark.number
+        self._mark = self._mark._replace(acknowledged=found if lost else self._mark.number)
 
     def _count_row(self, held: HeldRow, result: Written) -> None:
         if result in _ROW_REFUSALS:

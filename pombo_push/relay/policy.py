@@ -143,7 +143,7 @@ def _watch_origin(
     failed: Sequence[tuple[Device, Outcome]], origin: Origin, moment: Moment, reaction: Reaction
 ) -> None:
     for device, outcome in failed:
-        if outcome.verdict is Verdict.SUSPECT and not device.has_strikes:
+        if outcome.verdict is Verdict.SUSPECT:
             origin.suspected += 1
         if outcome.verdict is not Verdict.RETRY:
             continue

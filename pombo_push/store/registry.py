@@ -17,10 +17,11 @@ class Mark(NamedTuple):
     """A relay's number for one write. Redis answers with the last number that it knows of."""
 
     relay: str
-    number: int
+    number: int = 0
+    acknowledged: int = 0
 
 
-NO_MARK = Mark("", 0)
+NO_MARK = Mark("")
 _NO_LIMIT = 2**53
 
 

@@ -13,6 +13,7 @@ end
 
 call('HDEL', root .. 'pending', job)
 call('HSET', root .. 'running', job .. ':' .. entry, pending)
+call('HSET', root .. 'begun-on', job .. ':' .. entry, server_run())
 call('HSET', root .. 'newest', job, entry)
 if interval > 0 then call('SET', root .. 'busy:' .. job, 1, 'PX', interval) end
 -- This fan-out reaches every device, so it supersedes the retries of earlier ones.

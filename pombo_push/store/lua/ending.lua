@@ -1,13 +1,15 @@
--- Ends a stream entry. Unless its fan-out finished, the job is scheduled again.
+-- Ends a stream entry. Unless its fan-out finished on the server on which it began, the job is scheduled again.
 local function close(job, entry, finished)
   local stream = root .. 'jobs:' .. service_of(job)
   call('XACK', stream, GROUP, entry)
   if call('XDEL', stream, entry) == 0 then return end
   local wake = call('HGET', root .. 'running', job .. ':' .. entry)
   call('HDEL', root .. 'running', job .. ':' .. entry)
+  local begun_on = call('HGET', root .. 'begun-on', job .. ':' .. entry)
+  call('HDEL', root .. 'begun-on', job .. ':' .. entry)
   local newest = call('HGET', root .. 'newest', job) == entry
   if newest then call('HDEL', root .. 'newest', job) end
-  if finished then return end
+  if finished and begun_on == server_run() then return end
   if not wake then
     if call('HEXISTS', root .. 'pending', job) == 1 then enqueue(job) end
   elseif newest and call('HSETNX', root .. 'pending', job, wake) == 1 then

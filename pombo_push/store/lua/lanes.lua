@@ -18,3 +18,9 @@ local function schedule(job)
   if wait > 0 then call('ZADD', root .. 'due', int(now + wait), job) else enqueue(job) end
   return wait > 0
 end
+
+-- Names the server process. Another one may lack the last writes, and gives a scan's cursor no meaning.
+local function server_run()
+  local info = redis.pcall('INFO', 'server')
+  return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+end

@@ -14,9 +14,10 @@ end
 
 -- Each relay numbers its writes. Finding an older number than it last wrote, it knows what Redis lost.
 -- As a script's first write, this is also what a full Redis refuses, before anything has changed.
-local function mark(relay, number)
+local function mark(relay, number, acknowledged)
   if relay == '' then return 0 end
-  local found = call('GET', root .. 'mark:' .. relay)
-  call('SET', root .. 'mark:' .. relay, number, 'EX', 3600)
-  return tonumber(found or 0)
+  local found = call('GET', root .. 'mark:' .. relay) or '0'
+  -- The older number stays until the relay shows that it has heard of it: this reply may be lost too.
+  call('SET', root .. 'mark:' .. relay, tonumber(found) < tonumber(acknowledged) and found or number, 'EX', 3600)
+  return tonumber(found)
 end

@@ -1,10 +1,10 @@
 -- uses: lanes seen
--- format, relay, number, then (tag, lane, age in ms, count, (fingerprint, channel type){count})*
+-- format, relay, number, last number acknowledged, then (tag, lane, age in ms, count, (fingerprint, channel type){count})*
 -- Returns the mark found, a letter for each wake (duplicate, empty tag, merged, woke), the services that
 -- got work, and whether any job waits for its lane.
 local refusal = claim(take())
 if refusal then return refusal end
-local found = mark(take(), take())
+local found = mark(take(), take(), take())
 local services = call('SMEMBERS', root .. 'services')
 local results, woken, waits, fan_outs = {}, {}, 0, 0
 

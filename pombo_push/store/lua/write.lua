@@ -1,10 +1,10 @@
 -- uses: shelves seen
--- format ('' for a copy that is not the store yet), relay, number, capacity, then (shelf, id, record, fingerprint, masked time)*
+-- format ('' for a copy that is not the store yet), relay, number, last number acknowledged, capacity, then (shelf, id, record, fingerprint, masked time)*
 -- Returns the mark found, and a letter of `Written` for each row.
 local format = take()
 local refusal = format ~= '' and claim(format)
 if refusal then return refusal end
-local found = mark(take(), take())
+local found = mark(take(), take(), take())
 local room = tonumber(take()) - tonumber(call('GET', keyed .. 'total') or 0)
 
 local ORDER_CAP, EVICTION_SCANS = 50000, 20
