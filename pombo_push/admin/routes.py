@@ -115,4 +115,4 @@ def _messages(body: bytes) -> Iterable[bytes]:
         with suppress(msgspec.DecodeError, RecursionError):
             msgspec.json.decode(body, type=msgspec.Raw)
             return [body]
-    return (line.strip() for line in io.BytesIO(body))
+    return filter(None, map(bytes.strip, io.BytesIO(body)))
