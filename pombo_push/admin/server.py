@@ -1,5 +1,6 @@
 """The HTTP server: who may ask, health, and the listeners."""
 
+import asyncio
 import hmac
 import logging
 from collections.abc import AsyncIterator
@@ -11,7 +12,9 @@ from aiohttp.typedefs import Handler
 
 from pombo_push.admin import metrics
 from pombo_push.admin.control import control_socket
+from pombo_push.admin.history import History
 from pombo_push.admin.routes import MAX_INGEST_BYTES, AdminRoutes, error
+from pombo_push.admin.status import StatusRoutes
 from pombo_push.admin.view import View
 from pombo_push.errors import ConfigError, PomboError
 from pombo_push.files import make_private_folder, socket_address
@@ -20,7 +23,7 @@ _SHUTDOWN_SECONDS = 0.5
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def _application(view: View, *, trusted: bool) -> web.Application:
+def _application(view: View, history: History, *, trusted: bool) -> web.Application:
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
         if not trusted and request.path.split("/")[1:2] == ["admin"] and (refusal := _refusal(view, request)):
@@ -49,6 +52,7 @@ def _application(view: View, *, trusted: bool) -> web.Application:
     app = web.Application(middlewares=[gate], client_max_size=MAX_INGEST_BYTES + 1)
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)])
     app.add_routes(AdminRoutes(view).table())
+    app.add_routes(StatusRoutes(view, history).table())
     return app
 
 
@@ -61,10 +65,10 @@ def _refusal(view: View, request: web.Request) -> web.Response | None:
 
 
 @asynccontextmanager
-async def _runner(view: View, *, trusted: bool) -> AsyncIterator[web.AppRunner]:
+async def _runner(view: View, history: History, *, trusted: bool) -> AsyncIterator[web.AppRunner]:
     # aiohttp would log the address of each caller, and the text of each malformed request.
     silent = logging.Logger("silent", logging.CRITICAL + 1)
-    app = _application(view, trusted=trusted)
+    app = _application(view, history, trusted=trusted)
     runner = web.AppRunner(app, access_log=None, logger=silent, shutdown_timeout=_SHUTDOWN_SECONDS)
     await runner.setup()
     try:
@@ -77,9 +81,13 @@ async def _runner(view: View, *, trusted: bool) -> AsyncIterator[web.AppRunner]:
 async def serve(view: View, port: int | None) -> AsyncIterator[str | None]:
     """Listen on `port` (0: any, None: none) and on the control socket. Gives the port's URL."""
     async with AsyncExitStack() as stack:
+        history = History(view.activity)
+        sampling = asyncio.create_task(history.run())
+        stack.push_async_callback(asyncio.wait, [sampling])
+        stack.callback(sampling.cancel)
         url, host = None, view.settings.admin_host
         if port is not None:
-            runner = await stack.enter_async_context(_runner(view, trusted=False))
+            runner = await stack.enter_async_context(_runner(view, history, trusted=False))
             try:
                 await web.TCPSite(runner, host, port).start()
             except OSError as problem:
@@ -88,13 +96,13 @@ async def serve(view: View, port: int | None) -> AsyncIterator[str | None]:
                     f"ADMIN_HOST, ADMIN_PORT: cannot listen on {host}:{port} ({cause}); choose another"
                 ) from None
             url = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
-        await _serve_commands(view, stack)
+        await _serve_commands(view, history, stack)
         yield url
 
 
-async def _serve_commands(view: View, stack: AsyncExitStack) -> None:
+async def _serve_commands(view: View, history: History, stack: AsyncExitStack) -> None:
     path = control_socket(view.settings)
-    runner = await stack.enter_async_context(_runner(view, trusted=True))
+    runner = await stack.enter_async_context(_runner(view, history, trusted=True))
     try:
         make_private_folder(view.settings.data_dir)
         make_private_folder(path.parent)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from pombo_push import __version__
-from pombo_push.cli import data, keys, registrations, run, stream
+from pombo_push.cli import data, doctor, keys, registrations, run, stream
 from pombo_push.console import run_command
 
 app = typer.Typer(
@@ -17,6 +17,8 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(keys.generate_keys)
 app.command()(keys.info)
+app.command()(doctor.doctor)
+app.command()(doctor.health)
 app.command()(registrations.stats)
 app.command("list")(registrations.list_devices)
 app.command()(registrations.events)
