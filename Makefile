@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PYTHON
 
-.PHONY: run demo test lint lock
+.PHONY: run demo test lint bench chaos lock
 
 run: .venv/.run ## Start the relay
 	@[ -n "$$REDIS_URL" ] || grep -qs '^REDIS_URL=.' .env || scripts/need redis-server
@@ -12,7 +12,7 @@ demo: .venv/.dev ## Show one message's way through a relay
 	@$(BIN)/pombo-client demo
 
 test: .venv/.dev tests/js/node_modules/.installed ## Run every test
-	@scripts/need redis-server chromium nginx git ip systemd-analyze
+	@scripts/need redis-server chromium nginx git curl ip systemd-analyze
 	scripts/loopback-only $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/.dev ## Check style, types and the direction of imports
@@ -20,6 +20,14 @@ lint: .venv/.dev ## Check style, types and the direction of imports
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.dev bench/js/node_modules/.installed tests/js/node_modules/.installed ## Measure the relay beside other senders
+	@scripts/need redis-server nginx nginx-echo h2load go ip
+	scripts/loopback-only $(BIN)/python -m bench $(ARGS)
+
+chaos: .venv/.dev ## Drive two relays through crashes and outages, and check that nothing is lost
+	@scripts/need redis-server ip
+	scripts/loopback-only $(BIN)/python -m bench.chaos $(ARGS)
 
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 

@@ -37,6 +37,7 @@ from pombo_push.transfer.importing import import_once
 _FLUSH_SECONDS = 1.5
 _DRAIN_SECONDS = 3.0
 _LEAVE_SECONDS = 1.0
+_CANCEL_AGAIN_SECONDS = 0.05
 
 _STALL_SAMPLE_SECONDS = 0.05
 _STALL_MEMORY_SECONDS = 60
@@ -158,13 +159,15 @@ class Relay:
         if not view.intake.idle:
             self._log.error("stopping while Redis is away; the wakes and registrations held are lost")
         await _try_for(_DRAIN_SECONDS, view.dispatcher.drain())
-        for task in self._tasks:
-            task.cancel()
+        # A library that waits with `asyncio.wait_for` can swallow a cancellation on Python 3.11.
+        while running := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=_CANCEL_AGAIN_SECONDS)
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await _try_for(_LEAVE_SECONDS, self.store.schedule.leave(self._name))
 
     def _node_database(self) -> Path | None:
-        places = (self.settings.data_dir / "tokens.db", Path("data/tokens.db"))
+        # A relay that is handed its Redis is embedded, as in a test: the working directory is not its own.
+        places = [self.settings.data_dir / "tokens.db", *([] if self._redis else [Path("data/tokens.db")])]
         return next((path for path in places if path.is_file()), None)
 
     async def _run_intake(self) -> None:
@@ -212,4 +215,5 @@ class Relay:
 
 async def _try_for(seconds: float, work: Coroutine[Any, Any, None]) -> None:
     with suppress(TimeoutError, PomboError):
-        await asyncio.wait_for(work, seconds)
+        async with asyncio.timeout(seconds):
+            await work

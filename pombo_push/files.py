@@ -20,6 +20,12 @@ def make_private_folder(path: Path) -> None:
         raise ConfigError(f"DATA_DIR: cannot make {path}: {error.strerror}") from None
 
 
+def refuse_as_root(folder: Path) -> None:
+    """Root would leave files in a service's folder that the service can no longer open."""
+    if os.geteuid() == 0 and (owner := folder.stat().st_uid) != 0:
+        raise ConfigError(f"DATA_DIR: {folder} belongs to user {owner}; run this as that user, not as root")
+
+
 @contextmanager
 def secret_file(path: Path, *, replace: bool) -> Iterator[IO[bytes]]:
     """Write a file of mode 0600 that appears whole or not at all. Raises `FileExistsError`."""

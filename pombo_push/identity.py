@@ -15,7 +15,8 @@ from pombo_push.providers.config import ProviderConfig
 from pombo_push.providers.credentials import VapidKey
 from pombo_push.settings import NAMES, Settings, settings_from
 from pombo_push.store.keyring import derive
-from pombo_push.streamr.config import NODE_ID_BYTES, PUBLIC_ENTRY_POINTS, Address, EntryPoint, PeerConfig
+from pombo_push.streamr.config import PUBLIC_ENTRY_POINTS, Address, EntryPoint, PeerConfig
+from pombo_push.streamr.ids import lasting_node_id
 
 
 class Network(StrEnum):
@@ -133,7 +134,7 @@ def _identity(
     public_url = settings.streamr_public_url
     reached_at = Address.parse(public_url) if public_url else Address(*settings.streamr_listen, tls=False)
     # The same across restarts, and different for relays that share a key, since their addresses differ.
-    node_id = derive(relay_key, f"node/{reached_at}", NODE_ID_BYTES)
+    node_id = lasting_node_id(derive(relay_key, f"node/{reached_at}"), stream_id)
     dialled = network is Network.OWN or public_url or any(entry.node_id == node_id for entry in entry_points)
     peer = PeerConfig(
         stream_id,

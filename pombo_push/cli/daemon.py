@@ -5,7 +5,7 @@ import gc
 import resource
 import signal
 import sys
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 import structlog
 import uvloop
@@ -43,35 +43,31 @@ def run_daemon() -> None:
 async def _until_signalled(settings: Settings) -> None:
     loop = asyncio.get_running_loop()
     loop.set_exception_handler(logs.on_loop_error)
-    serving = asyncio.create_task(_serve(settings))
-
-    def stop() -> None:
-        # A second signal must not cut short the stop, which has deadlines of its own.
-        if not serving.cancelling():
-            serving.cancel()
-
+    stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, stop)
-    with suppress(asyncio.CancelledError):
-        await serving
+        loop.add_signal_handler(number, stop.set)
+    with Notifier.from_environment() as notifier:
+        async with AsyncExitStack() as stack:
+            # Only the serving is cancelled, so no signal cuts short the stop, which has its own deadlines.
+            serving = asyncio.create_task(_serve(settings, notifier, stack))
+            serving.add_done_callback(lambda _: stop.set())
+            await stop.wait()
+            serving.cancel()
+            notifier.send("STOPPING=1")
+            with suppress(asyncio.CancelledError):
+                await serving
     structlog.get_logger().info("stopped")
 
 
-async def _serve(settings: Settings) -> None:
-    log = structlog.get_logger()
-    with Notifier.from_environment() as notifier:
-        async with Relay(settings) as relay:
-            # What start-up made lives for ever, so no collection need walk it again.
-            gc.freeze()
-            gc.set_threshold(_YOUNG_OBJECTS)
-            info = describe(settings, relay.identity, relay.entry_point, relay.admin_url)
-            if logs.wants_json(settings):
-                log.info("started", version=__version__, **info)
-            else:
-                print(f"pombo-push {__version__}\n\n{render_info(info)}\n", flush=True)
-            relay.start_task(notifier.supervise(relay.view))
-            try:
-                await relay.failure()
-            finally:
-                notifier.send("STOPPING=1")
-                log.info("stopping")
+async def _serve(settings: Settings, notifier: Notifier, stack: AsyncExitStack) -> None:
+    relay = await stack.enter_async_context(Relay(settings))
+    # What start-up made lives for ever, so no collection need walk it again.
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    info = describe(settings, relay.identity, relay.entry_point, relay.admin_url)
+    if logs.wants_json(settings):
+        structlog.get_logger().info("started", version=__version__, **info)
+    else:
+        print(f"pombo-push {__version__}\n\n{render_info(info)}\n", flush=True)
+    relay.start_task(notifier.supervise(relay.view))
+    await relay.failure()

@@ -5,12 +5,12 @@ changes the store's format.
 """
 
 import re
-from base64 import b64decode, urlsafe_b64encode
+from base64 import urlsafe_b64encode
+from binascii import a2b_base64
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from pombo_push.protocol.decoding import decode
 from pombo_push.protocol.refusal import Reason, Refused
@@ -27,6 +27,9 @@ _ENDPOINT = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _HTTPS_PORT = 443
+_P256_P = 2**256 - 2**224 + 2**192 + 2**96 - 1
+_P256_B = 0x5AC635D8AA3A93E7B3EBBD55769886BC651D06B0CC53B0F63BCE3C3E27D2604B
+_STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
 
 
 class _Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -76,9 +79,9 @@ _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 def parse_subscription(value: object) -> Subscription:
     """Read a subscription given as JSON text or as an object. `Refused` names the faulty field."""
-    if isinstance(value, str | bytes):
+    if isinstance(value, (str, bytes)):
         value = decode(_OBJECT, value, Reason.BAD_SUBSCRIPTION)
-    if not isinstance(value, Mapping):
+    if not isinstance(value, (dict, Mapping)):
         raise _bad("a subscription is a JSON object, or a string that holds one")
     for kind, field in _TOKEN_FIELDS.items():
         if token := value.get(field):
@@ -117,8 +120,14 @@ def base64url(data: bytes) -> str:
 
 def from_base64(text: str) -> bytes:
     """Decode either alphabet, padded or not. Raises `ValueError`."""
-    bare = text.rstrip("=")
-    return b64decode(bare + "=" * (-len(bare) % 4), altchars=b"-_", validate=True)
+    bare = text.encode("ascii").rstrip(b"=").translate(_STANDARD_ALPHABET)
+    return a2b_base64(bare + b"=" * (-len(bare) % 4), strict_mode=True)
+
+
+def is_p256_point(point: bytes) -> bool:
+    """The curve's equation, on an uncompressed point. Loading it as a key would slow an import by a fifth."""
+    x, y = int.from_bytes(point[1:33]), int.from_bytes(point[33:])
+    return point[0] == 4 and max(x, y) < _P256_P and (y * y - (x * x - 3) * x - _P256_B) % _P256_P == 0
 
 
 def _bad(explanation: str) -> Refused:
@@ -128,13 +137,11 @@ def _bad(explanation: str) -> Refused:
 def _parse_web_push(fields: Mapping[str, object]) -> WebPushSubscription:
     authority, path = _parse_endpoint(fields.get("endpoint"))
     keys = fields.get("keys")
-    if not isinstance(keys, Mapping):
+    if not isinstance(keys, (dict, Mapping)):
         raise _bad("keys is missing")
     p256dh, auth = _parse_key(keys, "p256dh", 65), _parse_key(keys, "auth", 16)
-    try:
-        ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), p256dh)
-    except ValueError:
-        raise _bad("keys.p256dh is not a point on P-256") from None
+    if not is_p256_point(p256dh):
+        raise _bad("keys.p256dh is not a point on P-256")
     expiration = fields.get("expirationTime")
     if expiration is not None and not (isinstance(expiration, int | float) and 0 <= expiration < 2**53):
         raise _bad("expirationTime is neither null nor a time in milliseconds")

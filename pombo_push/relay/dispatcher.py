@@ -49,7 +49,8 @@ class Dispatcher:
                 self.last_round = time.monotonic()
                 await asyncio.sleep(_LEAST_GAP_SECONDS)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._nudged.wait(), wait - _LEAST_GAP_SECONDS)
+                    async with asyncio.timeout(wait - _LEAST_GAP_SECONDS):
+                        await self._nudged.wait()
 
     async def drain(self) -> None:
         """Take no more work, and wait for the pushes under way. The caller sets the deadline."""

@@ -1,12 +1,16 @@
 """The keys, all derived from the relay key, that keep a dump of Redis from showing anything."""
 
+import hashlib
+import os
+
 import msgspec
 import nacl.bindings
-import nacl.utils
+import nacl.hash
 import xxhash
 from coincurve import PrivateKey
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from nacl.encoding import RawEncoder
 
 from pombo_push.protocol.subscription import Subscription, identity_of
 from pombo_push.protocol.tags import Tag
@@ -18,12 +22,13 @@ _MASK_BYTES = 6
 """A masked time must stay exact as a Lua number, below 2**53."""
 
 
-def _keyed_hash(key: bytes, data: bytes, size: int) -> bytes:
-    return nacl.bindings.crypto_generichash_blake2b_salt_personal(data, digest_size=size, key=key)
+def _keyed_hash(key: bytes, data: bytes) -> bytes:
+    """libsodium's generic hash, without the argument checks that make PyNaCl's six times as slow."""
+    return hashlib.blake2b(data, digest_size=16, key=key).digest()
 
 
 def derive(relay_key: PrivateKey, purpose: str, size: int = 32) -> bytes:
-    return _keyed_hash(relay_key.secret, f"pombo-push/1/{purpose}".encode(), size)
+    return nacl.hash.blake2b(f"pombo-push/1/{purpose}".encode(), size, relay_key.secret, encoder=RawEncoder)
 
 
 class Keyring:
@@ -41,18 +46,18 @@ class Keyring:
 
     def device_id(self, tag: Tag, subscription: Subscription) -> bytes:
         """Keyed per tag, so that one device's rows cannot be joined."""
-        return _keyed_hash(self._id_key, (tag + identity_of(subscription)).encode(), 16)[:ID_BYTES]
+        return _keyed_hash(self._id_key, (tag + identity_of(subscription)).encode())[:ID_BYTES]
 
     def masked_time(self, device_id: bytes, time_ms: int) -> int:
         """Lets Redis order one device's times without learning them."""
-        return time_ms + int.from_bytes(_keyed_hash(self._mask_key, device_id, 16)[:_MASK_BYTES])
+        return time_ms + int.from_bytes(_keyed_hash(self._mask_key, device_id)[:_MASK_BYTES])
 
     def fingerprint(self, message: bytes) -> bytes:
         """The same on every relay that shares the key, and not computable by a stranger."""
         return xxhash.xxh3_128_digest(message, self._seed)
 
     def seal(self, device_id: bytes, subscription: Subscription) -> bytes:
-        nonce = nacl.utils.random(_NONCE_BYTES)
+        nonce = os.urandom(_NONCE_BYTES)
         plaintext = msgspec.msgpack.encode(subscription)
         return nonce + nacl.bindings.crypto_aead_chacha20poly1305_ietf_encrypt(
             plaintext, device_id, nonce, self._record_key

@@ -17,7 +17,7 @@ from pathlib import Path
 import structlog
 
 from pombo_push.errors import ConfigError, PomboError
-from pombo_push.files import make_private_folder, socket_address
+from pombo_push.files import make_private_folder, refuse_as_root, socket_address
 from pombo_push.store.address import RedisAddress
 from pombo_push.store.connection import server_client
 from pombo_push.store.database import FAILURES
@@ -63,6 +63,7 @@ async def private_redis(data_dir: Path) -> AsyncIterator[RedisAddress]:
     folder = data_dir / "redis"
     make_private_folder(data_dir)
     make_private_folder(folder)
+    refuse_as_root(folder)
     with socket_address(folder / _SOCKET) as path:
         server = _Server(folder, RedisAddress(socket=path))
         try:

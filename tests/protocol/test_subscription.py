@@ -2,6 +2,7 @@ import json
 from base64 import b64encode, urlsafe_b64encode
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,9 +14,11 @@ from pombo_push.protocol.subscription import (
     base64url,
     from_base64,
     identity_of,
+    is_p256_point,
     parse_subscription,
     subscription_json,
 )
+from pombo_push.providers.credentials import public_point
 from tests.support.messages import browser_subscription
 
 GOOD = browser_subscription()
@@ -104,3 +107,15 @@ def test_a_path_is_kept_byte_for_byte(path):
     parsed = parse_subscription({**GOOD, "endpoint": "https://push.example:8443" + path})
     assert parsed.path == path
     assert parse_subscription(subscription_json(parsed)) == parsed
+
+
+@given(st.integers(1, 2**255), st.integers(0, 64), st.integers(0, 255))
+def test_the_curve_check_agrees_with_openssl(secret, at, flip):
+    point = bytearray(public_point(ec.derive_private_key(secret, ec.SECP256R1()).public_key()))
+    assert is_p256_point(bytes(point))
+    point[at] ^= flip
+    try:
+        loads = bool(ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), bytes(point)))
+    except ValueError:
+        loads = False
+    assert is_p256_point(bytes(point)) == loads

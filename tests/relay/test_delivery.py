@@ -188,3 +188,14 @@ async def test_registrations_expire(rig):
     relay = await rig.start(now=in_200_days)
     await eventually(lambda: relay.activity.devices["expired"] == 3)
     assert await rig.stored() == 0
+
+
+async def test_a_relay_stops_at_any_moment_after_its_start(rig):
+    for turns in range(25):
+        relay = await rig.start()
+        relay.view.intake.receive(wake())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        async with asyncio.timeout(30):
+            await rig.stop(relay)
+        assert relay.activity.messages == {"wake": 1}
