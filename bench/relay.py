@@ -98,16 +98,14 @@ class Relay:
             if refused.keys() - {"duplicate"}:  # Of two relays that hear a wake, one calls it a duplicate.
                 raise BenchError(f"the relay refused {refused}")
 
-    def registrations(self, audiences: Sequence[Audience]) -> Iterator[tuple[bytes, PrivateKey]]:
-        """Each sealed as an app does it, with its one-time key."""
+    def registrations(self, audiences: Sequence[Audience]) -> Iterator[bytes]:
         for audience in audiences:
             for subscription in audience.subscriptions(self._rig.sink):
-                one_time_key = PrivateKey()
                 plain = Registration(Action.REGISTER, audience.tag, subscription, int(time.time() * 1000))
-                yield seal(plain.encode(), self.key.public_key, one_time_key).encode(), one_time_key
+                yield seal(plain.encode(), self.key.public_key, PrivateKey()).encode()
 
     def register(self, *audiences: Audience) -> None:
-        self.ingest(message for message, _ in self.registrations(audiences))
+        self.ingest(self.registrations(audiences))
 
     def fan_out(self, *audiences: Audience) -> Sample:
         return fan_out(self._rig, [self], audiences, [self.pid])

@@ -66,7 +66,8 @@ class Sink:
 
     def wait(self, count: int) -> bytes:
         """The log of the next `count` pushes or more. Reads lazily, so as to leave the core to nginx."""
-        chunks, lines, heard = [], 0, time.monotonic()
+        chunks: list[bytes] = []
+        lines, heard = 0, time.monotonic()
         with self._log.open("rb") as log:
             log.seek(self._read_up_to)
             while lines < count or not chunks[-1].endswith(b"\n"):

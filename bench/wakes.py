@@ -12,7 +12,8 @@ from pombo_push.protocol.proof import DEFAULT_DIFFICULTY, EPOCH_MS, MAX_NONCE, e
 from pombo_push.protocol.tags import Tag
 
 _EPOCH_SECONDS = EPOCH_MS / 1000
-_MARGIN_SECONDS = 5
+_MARGIN_SECONDS = 8
+_CAUTION = 1.25  # A proof for too late an epoch costs a wait; for too early a one, all the work again.
 
 
 class Wakes:
@@ -42,7 +43,7 @@ class Wakes:
             return
         with ProcessPoolExecutor(len(ALL_CORES), None, os.sched_setaffinity, (0, ALL_CORES)) as pool:
             self._proven.update(zip(tags, pool.map(_prove, tags, epochs), strict=False))
-        self._seconds_each = (time.time() - start) / len(tags)
+        self._seconds_each = _CAUTION * (time.time() - start) / len(tags)
 
 
 def _prove(tag: Tag, epoch: int) -> Wake:

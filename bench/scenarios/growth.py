@@ -19,37 +19,43 @@ from pombo_push.store.records import History, day_of
 from pombo_push.store.registry import PAGE
 from pombo_push.store.store import Store, open_redis
 
+_TAGS_IN_A_ROUND = 32
 _ROUTES = ("/admin/stats", "/metrics", "/admin/registrations?tag=0x00")
 _COMMANDS = ("info", "stats")
 
 
 def million(rig: Rig, report: Report) -> None:
-    """All 256 tags woken at 1,000,000 registrations, against 100,000."""
+    """All 256 tags woken at 1,000,000 registrations, and the cost of a push against that at 100,000."""
     stores = {Relay(rig): _spread(rig.scaled(size)) for size in (100_000, 1_000_000)}
     small, large = stores
-    count = sum(audience.size for audience in stores[large])
     with ExitStack() as stack:
         for relay, audiences in stores.items():
             asyncio.run(_seed(rig, relay, audiences))
             stack.enter_context(relay.started())
-            relay.fan_out(audiences[0])
-        delays = {relay: stack.enter_context(watching_health(relay)) for relay in stores}
-        runners = {relay: partial(relay.fan_out, *audiences) for relay, audiences in stores.items()}
-        results = rig.in_turn(runners, rounds=3, warm_up=0)
-        longest_delay = delays[large]()
+        _wake_all(large, stores[large], report)
 
-        what = f"{count:,} mixed registrations, all tags woken"
-        report.under(f"{what}: the relay's peak memory", memory_mb(large.pid, "VmHWM"), 250, "{:.0f} MB")
-        report.under("Redis, for each registration", asyncio.run(_used(large)) / count, 450, "{:.0f} bytes")
-        ours, base = cost(results[large]), cost(results[small])
-        what = f"CPU per push ({ours:.1f} µs) against that at a tenth of the size ({base:.1f} µs)"
+        small.fan_out(*stores[small][:_TAGS_IN_A_ROUND])
+        runners = {relay: partial(relay.fan_out, *stores[relay][:_TAGS_IN_A_ROUND]) for relay in stores}
+        base, ours = map(cost, rig.in_turn(runners, rounds=3, warm_up=0).values())
+        what = f"CPU per push at that size ({ours:.1f} µs) against a tenth of it ({base:.1f} µs)"
         report.under(what, ours / base, 1.25, "{:.2f}x")
-        report.under("The slowest answer from `/healthz` meanwhile", longest_delay * 1000, 50, "{:.0f} ms")
-        first = cost(results[large][:1])
-        report.note("CPU per push for a device's first of the day, which is recorded", f"{first:.1f} µs")
-        report.note("Time to reach them all", f"{duration(results[large]):.1f} s")
-        report.note("Start to ready, with Redis loading them", f"{large.seconds_to_ready:.1f} s")
         _time_reports(large, report)
+
+
+def _wake_all(relay: Relay, audiences: Sequence[Audience], report: Report) -> None:
+    """Once only, as it takes over a minute. It is the hardest case: a day's first push is also recorded."""
+    relay.fan_out(audiences[0])
+    with watching_health(relay) as longest_wait:
+        sample = relay.fan_out(*audiences)
+        stall = longest_wait()
+    what = f"{sample.pushes:,} mixed registrations, all tags woken at once: time to reach them all"
+    report.note(f"{what} ({cost([sample]):.1f} µs of CPU each)", f"{sample.to_last_reply:.1f} s")
+    report.under("The relay's peak memory", memory_mb(relay.pid, "VmHWM"), 250, "{:.0f} MB")
+    report.under(
+        "Redis, for each registration", asyncio.run(_used(relay)) / sample.pushes, 450, "{:.0f} bytes"
+    )
+    report.under("The slowest answer from `/healthz` meanwhile", stall * 1000, 50, "{:.0f} ms")
+    report.note("Start to ready, with Redis loading them", f"{relay.seconds_to_ready:.1f} s")
 
 
 def one_tag(rig: Rig, report: Report) -> None:
@@ -80,7 +86,6 @@ async def _seed(rig: Rig, relay: Relay, audiences: Sequence[Audience]) -> None:
     history = History(day_of(time.time()), day_of(time.time()))
     async with open_redis(None, relay.folder / "data") as client:
         store = Store(client, relay.key, sum(audience.size for audience in audiences))
-        await store.claim()
         rows = (store.registry.row(a.tag, s, history) for a in audiences for s in a.subscriptions(rig.sink))
         while page := list(islice(rows, PAGE)):
             await store.registry.write(page)

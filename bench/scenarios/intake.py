@@ -1,27 +1,24 @@
-"""Messages from the stream: each signed by a key of its own, and sent over a Streamr connection."""
+"""Messages from the stream: each signed by a key of its own, and passed on as a neighbour would."""
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from statistics import median
-
-import uvloop
-from coincurve import PrivateKey
 
 from bench.devices import Audience
 from bench.processes import Meter, wait_for
 from bench.relay import Relay
 from bench.report import Report
 from bench.rig import Rig
-from pombo_push.protocol.messages import MAX_MESSAGE_BYTES
 from pombo_push.protocol.tags import ALL_TAGS
-from pombo_push.streamr.config import EntryPoint, PeerConfig
-from pombo_push.streamr.peer import Peer
+from pombo_push.streamr.config import EntryPoint
+from pombo_push.streamr.ids import StreamPart
+from tests.support.streamr import Stranger, message_frame, signed
 
 _WAKES, _REGISTRATIONS = 10_000, 5000
 _WOKEN_TAGS = ALL_TAGS[:16]
-_AT_ONCE = 100
+_BURST = 200
 _TIMEOUT_SECONDS = 30
 
 
@@ -31,43 +28,38 @@ def from_the_stream(rig: Rig, report: Report) -> None:
     registered: list[Audience] = []
 
     def wakes() -> float:
-        keys = [PrivateKey() for _ in range(rig.scaled(_WAKES))]
-        messages = rig.wakes.on([_WOKEN_TAGS[index % len(_WOKEN_TAGS)] for index in range(len(keys))])
-        return _rate(relay, "wake", list(zip(messages, keys, strict=True)))
+        # Nobody is under these tags: pushes are not the intake's cost.
+        tags = [_WOKEN_TAGS[index % len(_WOKEN_TAGS)] for index in range(rig.scaled(_WAKES))]
+        return _rate(relay, info, "wake", rig.wakes.on(tags))
 
     def registrations() -> float:
         registered.append(Audience(unused_tags.pop(), rig.scaled(_REGISTRATIONS)))
-        return _rate(relay, "registration", list(relay.registrations(registered[-1:])))
+        return _rate(relay, info, "registration", relay.registrations(registered[-1:]))
 
     with Relay(rig).started() as relay:
-        # Nobody is under the woken tags: pushes are not the intake's cost.
+        info = json.loads(relay.command("info", "--json"))
         rates = rig.in_turn({"wakes": wakes, "registrations": registrations}, rounds=3)
         relay.fan_out(*registered)  # Shows that each registration was stored whole.
     for what, least in (("wakes", 8000), ("registrations", 4000)):
-        report.at_least(
-            f"Intake from the stream: {what} per CPU-second", median(rates[what]), least, "{:,.0f}"
-        )
+        rate = median(rates[what])
+        report.at_least(f"Intake from the stream: {what} per CPU-second", rate, least, "{:,.0f}")
 
 
-def _rate(relay: Relay, outcome: str, messages: Sequence[tuple[bytes, PrivateKey]]) -> float:
+def _rate(relay: Relay, info: dict[str, str], outcome: str, messages: Iterable[bytes]) -> float:
+    part = StreamPart(info["pushStream"])
+    frames = [message_frame(signed(message, part.stream_id), part) for message in messages]
     accepted = partial(relay.metric, "messages_total", outcome=outcome)
-    info = json.loads(relay.command("info", "--json"))
-    config = PeerConfig(info["pushStream"], (EntryPoint.parse(info["entryPoint"]),))
-    expected = accepted() + len(messages)
-    cpu = uvloop.run(_publish(config, messages, relay.pid))
-    wait_for(lambda: accepted() == expected, f"the relay to accept every {outcome}", _TIMEOUT_SECONDS)
-    return len(messages) / cpu
+    expected = accepted() + len(frames)
+    meter = Meter(relay.pid)
+    asyncio.run(_pass_on(EntryPoint.parse(info["entryPoint"]), frames))
+    # Asking costs the relay CPU, so ask only when it has gone quiet.
+    wait_for(lambda: meter.when_quiet() and accepted() == expected, f"every {outcome}", _TIMEOUT_SECONDS)
+    return len(frames) / meter.when_quiet()
 
 
-async def _publish(config: PeerConfig, messages: Sequence[tuple[bytes, PrivateKey]], pid: int) -> float:
-    queue = iter(messages)
-
-    async def work() -> None:
-        for content, key in queue:
-            await peer.publish(content, key, _TIMEOUT_SECONDS)
-
-    async with Peer(config, max_content_bytes=MAX_MESSAGE_BYTES) as peer:
-        await peer.wait_for_neighbour(_TIMEOUT_SECONDS)
-        meter = Meter(pid)
-        await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
-        return await asyncio.to_thread(meter.when_quiet)
+async def _pass_on(relay: EntryPoint, frames: Sequence[bytes]) -> None:
+    async with Stranger(relay) as neighbour:
+        for start in range(0, len(frames), _BURST):
+            for frame in frames[start : start + _BURST]:
+                await neighbour.send(frame)
+            await neighbour.sync()
