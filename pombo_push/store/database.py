@@ -32,7 +32,11 @@ FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 
 def explain(error: Exception) -> ConfigError | Unavailable:
     """Redis's own text can quote a command's arguments, so only its error code is passed on."""
+    if isinstance(error, exceptions.RedisClusterException) and isinstance(error.__cause__, FAILURES):
+        error = error.__cause__  # Why the last node that it tried was of no use.
     text = str(error)
+    if "cluster support disabled" in text or "Cluster mode is not enabled" in text:
+        return ConfigError("REDIS_URL: this Redis is no cluster; write it as redis://host:port")
     if "WRONGKEY" in text:
         return ConfigError(
             "RELAY_PRIVATE_KEY is not the key that this store was made with, and nothing was changed; "
