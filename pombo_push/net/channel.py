@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Protocol
 
-from pombo_push.net.batch import Batch, Fault
+from pombo_push.net.batch import Batch
 
 
 class Owner(Protocol):
@@ -29,7 +29,6 @@ class Channel(ABC):
         self.has_answered = False
         self.retired = False
         """It takes no more requests, and closes after the last reply."""
-        self.closed = False
 
     @property
     @abstractmethod
@@ -45,7 +44,7 @@ class Channel(ABC):
         """Enforce the deadlines."""
 
     @abstractmethod
-    def close(self, fault: Fault = Fault.LOST) -> None:
+    def close(self) -> None:
         """End at once, failing what is open."""
 
     def retire(self, *, faulty: bool = False) -> None:

@@ -1,13 +1,17 @@
-"""Opens a TLS connection to a checked address, directly or through the proxy."""
+"""Opens a TLS connection to a checked address, directly or through the proxy.
+
+The transports are aiofastnet's. When the event loop's own TLS transport is paused it goes on reading the
+socket, which defeats reading replies in bunches.
+"""
 
 import asyncio
 import re
 import socket
 import ssl
 from base64 import b64encode
-from typing import cast
 from urllib.parse import unquote, urlsplit
 
+import aiofastnet
 from aiohappyeyeballs import start_connection
 
 from pombo_push.net.batch import Fault
@@ -46,14 +50,14 @@ async def dial(
     proxy = egress.proxy_for(route.url)
     if proxy is None:
         connected = await _connect(route.guard, host, port)
-        transport, _ = await loop.create_connection(
-            lambda: protocol, sock=connected, ssl=context, server_hostname=host
+        transport, _ = await aiofastnet.create_connection(
+            loop, lambda: protocol, sock=connected, ssl=context, server_hostname=host
         )
         return transport
     target = (await route.proxy_guard.resolve(host, port))[0] if route.proxy_guard else host
     tunnel = await _open_tunnel(egress, proxy, f"[{target}]:{port}" if ":" in target else f"{target}:{port}")
     try:
-        return cast(asyncio.Transport, await loop.start_tls(tunnel, protocol, context, server_hostname=host))
+        return await aiofastnet.start_tls(loop, tunnel, protocol, context, server_hostname=host)
     except BaseException:
         tunnel.abort()
         raise
@@ -99,7 +103,8 @@ async def _open_tunnel(egress: Egress, proxy: str, target: str) -> asyncio.Trans
         request += f"Proxy-Authorization: Basic {login}\r\n"
     try:
         connected = await _connect(Guard(frozenset(Scope)), host, parts.port or _PROXY_PORTS[parts.scheme])
-        transport, reply = await asyncio.get_running_loop().create_connection(
+        transport, reply = await aiofastnet.create_connection(
+            asyncio.get_running_loop(),
             _ProxyReply,
             sock=connected,
             ssl=egress.ssl_context if secure else None,

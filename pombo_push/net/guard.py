@@ -127,8 +127,8 @@ class Guard:
             try:
                 async with asyncio.timeout(RESOLVE_SECONDS):
                     addresses = list(dict.fromkeys(await self.resolver(host, port)))
-            except TimeoutError:
-                raise socket.gaierror(socket.EAI_AGAIN, "the name did not resolve in time") from None
+            except OSError:  # The deadline's error is one too.
+                raise socket.gaierror(socket.EAI_AGAIN, "the name does not resolve") from None
         if not addresses:
             raise socket.gaierror(socket.EAI_NONAME, "the name has no address")
         for address in addresses:

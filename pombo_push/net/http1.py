@@ -45,14 +45,13 @@ class Http1(Channel):
     def tick(self, now: float) -> None:
         """Each request has a deadline of its own."""
 
-    def close(self, fault: Fault = Fault.LOST) -> None:
+    def close(self) -> None:
         self.retire()
-        self.closed = True
         self._ended.set()
         unanswered, self._open = self._open, {}
         for task, (batch, index) in unanswered.items():
             task.cancel()
-            batch.fail([index], fault)
+            batch.fail([index], Fault.LOST)
 
     async def _hold_session(self) -> None:
         async with self._session:

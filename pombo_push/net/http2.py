@@ -19,6 +19,7 @@ UnindexedHeader = ngh2.NeverIndexedHeader
 
 MAX_STREAMS = 1000
 MAX_HEADER_BYTES = 16 * 1024
+PING_SHARE_OF_TIMEOUT = 0.25
 # What a server may send before we next speak: so much for each open stream, and once more for itself.
 BYTES_PER_STREAM = 64 * 1024
 # A busy connection is read at intervals. Each read and the write after it cost as much as several
@@ -42,6 +43,7 @@ class _Stream(msgspec.Struct, gc=False):
 class Http2(Channel, asyncio.Protocol):
     def __init__(self, owner: Owner, limits: Limits) -> None:
         super().__init__(owner, monotonic())
+        self.closed = False
         self._limits = limits
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.Transport | None = None
@@ -107,10 +109,11 @@ class Http2(Channel, asyncio.Protocol):
             self.retire(faulty=True)  # Not one slow device: nothing has been answered since.
         for stream_id, _ in late:
             self._abandon(stream_id, Fault.TIMEOUT)
-        self._check_pulse(now)
+        if not self.retired:
+            self._check_pulse(now)
         self._flush()
 
-    def close(self, fault: Fault = Fault.LOST) -> None:
+    def close(self) -> None:
         if self.closed:
             return
         self.retire(faulty=bool(self._streams) or not self.has_answered)
@@ -118,7 +121,7 @@ class Http2(Channel, asyncio.Protocol):
         self._greeted.set()
         streams, self._streams = self._streams, {}
         for stream in streams.values():
-            self._conclude(stream, fault)
+            self._conclude(stream, Fault.LOST)
         if self._transport:
             self._transport.abort()  # A TLS shutdown would wait on a server that may be dead.
             self._transport = None
@@ -203,16 +206,16 @@ class Http2(Channel, asyncio.Protocol):
             self.retire(faulty=True)
 
     def _check_pulse(self, now: float) -> None:
-        """Ping a silent server, and give it up if it stays silent."""
+        """Ping a silent server. If it stays silent, new pushes go elsewhere while the open ones time out."""
+        patience = self._limits.timeout * PING_SHARE_OF_TIMEOUT
         if self._pinged_at > self._read_at:
-            if now - self._pinged_at >= self._limits.timeout / 2:
-                self.close(Fault.TIMEOUT)
+            if now - self._pinged_at >= patience:
+                self.retire(faulty=True)
             return
         due = self._read_at + self._limits.idle_ping
-        if self._streams:
-            oldest = next(iter(self._streams.values()))
-            due = min(due, max(self._read_at, oldest.written_at) + self._limits.timeout / 2)
-        if now >= due and not self.retired:
+        if oldest := next(iter(self._streams.values()), None):
+            due = min(due, max(self._read_at, oldest.written_at) + patience)
+        if now >= due:
             self._pinged_at = now
             self._allowance = max(self._allowance, BYTES_PER_STREAM)
             self._session.ping()
@@ -232,3 +235,5 @@ class Http2(Channel, asyncio.Protocol):
             self._handle(events)
         if not usable and not self._session.want_read:
             self.close()  # The library has ended the session, after a GOAWAY of either side.
+        elif not usable:
+            self.retire()

@@ -160,11 +160,20 @@ class Origin:
     async def _add_channel(self) -> None:
         if (delay := self._next_dial - monotonic()) > 0:
             await asyncio.sleep(delay)
+        result: Channel | Fault = Fault.CONNECT
         try:
             async with asyncio.timeout(self._limits.timeout):
                 result = await self._connect()
-        except (OSError, Forbidden) as error:
+        except (
+            OSError,
+            ValueError,
+            Forbidden,
+        ) as error:  # TLS calls a name that it cannot send a ValueError.
             result = fault_of(error)
+        finally:
+            self._adopt(result)  # Also after an unforeseen error, or we would dial again with no back-off.
+
+    def _adopt(self, result: Channel | Fault) -> None:
         if isinstance(result, Channel):
             self._channels.append(result)
         elif any(not channel.retired for channel in self._channels):
@@ -203,6 +212,9 @@ class Origin:
                 break
             self._queue.popleft()
             batch.fail(indices, Fault.STALLED)
+            for channel in self._channels:
+                if not channel.limit:  # Alive, but it has allowed no stream for all this time.
+                    channel.retire(faulty=True)
 
     def _fail_queue(self, fault: Fault) -> None:
         while self._queue:

@@ -64,11 +64,12 @@ class Pool:
         # Loading the system's certificates takes tens of milliseconds.
         self.tls = await asyncio.to_thread(self.egress.new_ssl_context, "h2", "http/1.1")
         await asyncio.to_thread(lambda: self.egress.ssl_context)
-        self.spawn(self._watch())
+        self._tick()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._closed = True
+        self._timer.cancel()
         for share in self._shares.values():
             while share.origins:
                 share.origins.popitem()[1].close()
@@ -119,13 +120,12 @@ class Pool:
         finally:
             self._turn = self._loop.call_soon(self._take_turn) if ready else None
 
-    async def _watch(self) -> None:
+    def _tick(self) -> None:
         """One timer for every deadline: a timer for each push would cost a tenth of the push."""
-        while True:
-            await asyncio.sleep(self.limits.tick)
-            now = monotonic()
-            for share in self._shares.values():
-                for route, origin in list(share.origins.items()):
-                    origin.tick(now)
-                    if origin.is_unused(now):
-                        del share.origins[route]
+        self._timer = self._loop.call_later(self.limits.tick, self._tick)
+        now = monotonic()
+        for share in self._shares.values():
+            for route, origin in list(share.origins.items()):
+                origin.tick(now)
+                if origin.is_unused(now):
+                    del share.origins[route]

@@ -7,6 +7,15 @@ from urllib.parse import urlsplit
 from pombo_push.net.guard import Guard
 
 
+def is_authority(text: str) -> bool:
+    """A host and optional port: brackets hold an IPv6 address, and the port is in range."""
+    try:
+        parts = urlsplit(f"https://{text}")
+        return bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
 class Trust(Enum):
     """Who chose the host. Each kind has its own share of origins, so strangers cannot crowd out the rest."""
 

@@ -139,6 +139,8 @@ async def request_options(
     from yarl import URL
 
     target = URL(url, encoded=True)
+    if url.endswith("?") and not target.raw_query_string:  # yarl would drop the mark.
+        target = target.with_path(f"{target.raw_path}?", encoded=True)
     options: dict[str, Any] = {"url": target, "headers": headers, "proxy": proxy, "allow_redirects": False}
     if proxy and guard:
         addresses = await guard.resolve(target.raw_host or "", target.port or 0)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -89,8 +90,8 @@ class Apns:
         from aioapns.connection import JWTAuthorizationHeaderProvider
 
         key = self._key
-        header: str = JWTAuthorizationHeaderProvider(key.private_key, key.key_id, key.team_id).get_header()  # type: ignore[no-untyped-call]
-        return header
+        provider: Any = JWTAuthorizationHeaderProvider(key.private_key, key.key_id, key.team_id)
+        return str(provider.get_header())
 
 
 class _ApnsPage(TokenPage):

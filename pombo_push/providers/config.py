@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from pombo_push.errors import ConfigError
+from pombo_push.net.route import is_authority
 from pombo_push.net.web import Egress
 from pombo_push.providers.credentials import ApnsKey, ServiceAccount, VapidKey
 from pombo_push.providers.hosts import WebPushHosts
@@ -15,7 +16,7 @@ APNS_URL = "https://api.push.apple.com"
 ApnsPushType = Literal["alert", "background"]
 
 _BASE_URL = re.compile(
-    r"https://(?P<authority>(?:[\w.-]+|\[[0-9a-f:.]+\])(?::(?P<port>[0-9]{1,5}))?)(?P<path>/[\w./~-]*)?",
+    r"https://(?P<authority>(?:[\w.-]+|\[[0-9a-f:.]+\])(?::[0-9]+)?)(?P<path>/[\w./~-]*)?",
     re.ASCII | re.IGNORECASE,
 )
 
@@ -23,7 +24,7 @@ _BASE_URL = re.compile(
 def split_base_url(setting: str, url: str) -> tuple[str, str]:
     """The authority, and the path without its last slash."""
     match = _BASE_URL.fullmatch(url)
-    if match is None or not 0 < int(match["port"] or 443) < 2**16:
+    if match is None or not is_authority(match["authority"]):
         raise ConfigError(f"{setting} must look like https://host or https://host:port")
     return match["authority"].lower(), (match["path"] or "").rstrip("/")
 

@@ -86,7 +86,8 @@ def contact_problem(subject: str) -> str | None:
     """Why Apple would answer `BadJwtToken` to this `sub`. The other services accept any."""
     match = _CONTACT.fullmatch(subject)
     domain = (match["mail"] or match["web"]).lower() if match else ""
-    if "." in domain and domain.rpartition(".")[2] not in _LOCAL_DOMAINS:
+    name, _, top_level = domain.rpartition(".")
+    if name and top_level[:1].isalpha() and top_level not in _LOCAL_DOMAINS:
         return None
     return "VAPID_EMAIL is not an address at a public domain, so Apple will refuse every Web Push: set one"
 

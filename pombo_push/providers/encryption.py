@@ -4,6 +4,7 @@ http-ece does the same at a quarter more CPU, and is this module's oracle in the
 """
 
 import os
+from collections.abc import Sequence
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -27,15 +28,35 @@ def record_of(plaintext: bytes) -> bytes:
     return (plaintext + b"\2").ljust(PADDED_BYTES, b"\0")
 
 
-def encrypt(record: bytes, p256dh: bytes, auth: bytes) -> bytes:
-    """Raises `ValueError` if `p256dh` is not on the curve."""
-    receiver = ec.EllipticCurvePublicKey.from_encoded_point(_CURVE, p256dh)
+def encrypt(record: bytes, browsers: Sequence[tuple[bytes, bytes]]) -> list[bytes | None]:
+    """A body for each browser's `p256dh` and `auth`, or None where `p256dh` is not on the curve.
+
+    Each step is done for all before the next begins, which keeps its code and tables in the CPU's caches.
+    """
+    receivers = [_receiver(p256dh) for p256dh, _ in browsers]
     # A fresh key each time: one key for a fan-out would show the push service who shares a tag.
-    sender = ec.generate_private_key(_CURVE)
-    point, salt = public_point(sender.public_key()), os.urandom(16)
-    material = HKDF(_SHA256, 32, auth, b"WebPush: info\0" + p256dh + point).derive(
-        sender.exchange(_ECDH, receiver)
-    )
+    senders = [ec.generate_private_key(_CURVE) for _ in browsers]
+    points = [public_point(sender.public_key()) for sender in senders]
+    secrets = [
+        ours.exchange(_ECDH, theirs) if theirs else None
+        for ours, theirs in zip(senders, receivers, strict=True)
+    ]
+    return [
+        _seal(record, secret, point, *browser) if secret else None
+        for secret, point, browser in zip(secrets, points, browsers, strict=True)
+    ]
+
+
+def _receiver(p256dh: bytes) -> ec.EllipticCurvePublicKey | None:
+    try:
+        return ec.EllipticCurvePublicKey.from_encoded_point(_CURVE, p256dh)
+    except ValueError:
+        return None
+
+
+def _seal(record: bytes, secret: bytes, point: bytes, p256dh: bytes, auth: bytes) -> bytes:
+    salt = os.urandom(16)
+    material = HKDF(_SHA256, 32, auth, b"WebPush: info\0" + p256dh + point).derive(secret)
     # Key and nonce are each one block of HKDF-Expand under the same key, so they share its set-up.
     key = HMAC(HKDF.extract(_SHA256, salt, material), _SHA256)
     nonce = key.copy()

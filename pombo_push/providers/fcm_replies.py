@@ -26,7 +26,6 @@ _STATUSES: Mapping[int, Row] = {
 }
 _TARGET_FIELDS = ("message.token", "message.fid")
 _NAMES_TARGET = re.compile(r"registration token|installation id|\bfid\b", re.IGNORECASE)
-_OAUTH_ERRORS = ("invalid_grant", "invalid_client", "invalid_scope", "unauthorized_client", "access_denied")
 _OAUTH_PASSING = ("internal_failure", "server_error", "temporarily_unavailable")
 
 
@@ -57,7 +56,7 @@ def read_oauth_failure(reply: Reply, now: float) -> Outcome:
     error, answer = word(fields.get("error")), answer_of(reply, fields.get("error_description"))
     if error in _OAUTH_PASSING or reply.status < 300 or row_for_status(reply.status)[0] is Verdict.RETRY:
         return Outcome(Verdict.RETRY, "oauth_unavailable", retry_after(reply, now), True, answer=answer)
-    reason = f"oauth_{error}" if error in _OAUTH_ERRORS else "oauth_refused"
+    reason = "oauth_invalid_grant" if error == "invalid_grant" else "oauth_refused"
     return Outcome(Verdict.CONFIG, reason, whole_service=True, answer=answer)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pombo_push.errors import ConfigError
 from pombo_push.net.guard import Scope, is_literal, scope_of
-from pombo_push.net.route import Trust
+from pombo_push.net.route import Trust, is_authority
 
 _GOOGLE = frozenset({"fcm.googleapis.com", "jmt17.google.com"})
 _KNOWN = _GOOGLE | {
@@ -53,6 +53,8 @@ class WebPushHosts:
 
     def allows(self, authority: str) -> bool:
         """Judges the name alone. Its addresses are checked each time that it is dialled."""
+        if not is_authority(authority):
+            return False
         if authority in self.exact or is_known(authority) or authority.endswith(self.suffixes):
             return True
         if not self.any_public:

@@ -22,7 +22,6 @@ _BY_STATUS: Mapping[int, Row] = {
     401: (Verdict.CONFIG, "unauthorized"),
     403: (Verdict.CONFIG, "forbidden"),
     405: (Verdict.BUG, "method_not_allowed"),
-    407: (Verdict.CONFIG, "proxy_failure"),
     408: (Verdict.RETRY, "timeout"),
     413: (Verdict.BUG, "payload_too_large"),
     421: (Verdict.RETRY, "misdirected"),

@@ -28,6 +28,10 @@ from pombo_push.providers.webpush import WebPush
 
 __all__ = ["ProviderConfig", "Providers"]
 
+ORIGINS_PER_TURN = 8
+"""A new origin costs a signature and a handshake, so a page of many starts a few in each turn of the loop."""
+
+_DEVICE_COMPLAINTS = ("invalid_token", "unregistered", "bad_device_token")
 _NOT_CONFIGURED = Outcome(Verdict.CONFIG, "not_configured")
 _NOBODY = "0" * 64
 """A token that no device has."""
@@ -74,13 +78,15 @@ class Providers:
         groups = _grouped(devices, proven)
         if len(groups) == 1:
             return await self._send_alike(payload, devices, proven[0], progress)
+        parts = []
         async with asyncio.TaskGroup() as tasks:
-            parts = [
-                tasks.create_task(
-                    self._send_alike(payload, [devices[i] for i in group], proven[group[0]], progress)
+            for group in groups:
+                alike_devices = [devices[index] for index in group]
+                parts.append(
+                    tasks.create_task(self._send_alike(payload, alike_devices, proven[group[0]], progress))
                 )
-                for group in groups
-            ]
+                if len(parts) % ORIGINS_PER_TURN == 0:
+                    await asyncio.sleep(0)
         outcomes = [ACCEPTED] * len(devices)
         for group, part in zip(groups, parts, strict=True):
             for index, outcome in zip(group, part.result(), strict=True):
@@ -114,9 +120,6 @@ class Providers:
         if kind is not ApnsToken and self._fcm:
             return await self._fcm.send(payload, devices, progress)
         return alike(_NOT_CONFIGURED, len(devices), progress)
-
-
-_DEVICE_COMPLAINTS = ("invalid_token", "unregistered", "bad_device_token")
 
 
 def _ignore(count: int) -> None:

@@ -116,11 +116,10 @@ class _WebPushPage(Page):
         self._topics = None if topic_key is None else blake2b(subject, key=topic_key, digest_size=TOPIC_BYTES)
 
     def requests(self, indices: range) -> Iterator[Request]:
-        for index in indices:
-            device = self._devices[index]
-            try:
-                body = encrypt(self._record, device.p256dh, device.auth)
-            except ValueError:
+        devices = self._devices[indices.start : indices.stop]
+        bodies = encrypt(self._record, [(device.p256dh, device.auth) for device in devices])
+        for index, device, body in zip(indices, devices, bodies, strict=True):
+            if body is None:
                 self.outcomes[index] = _BAD_KEYS
                 self.settle(1)
                 continue

@@ -2,7 +2,11 @@
 
 import json
 import time
+from dataclasses import replace
 
+import pytest
+
+from pombo_client.testing.emulators import Emulators
 from pombo_push.net.route import Limits
 from pombo_push.net.web import Egress
 from pombo_push.protocol.messages import ChannelType, Payload
@@ -12,10 +16,13 @@ from pombo_push.providers.credentials import ApnsKey, ServiceAccount, VapidKey
 from pombo_push.providers.hosts import WebPushHosts
 from pombo_push.providers.outcome import ACCEPTED
 from pombo_push.providers.sending import Providers
+from tests.support import eventually
 
 PAYLOAD = Payload("0x3f", ChannelType.PUBLIC, 1_800_000_000_000)
 PATIENT = Limits(timeout=30, first_backoff=0.01, max_backoff=0.05)
 """For tests in which no deadline should pass, however busy the machine."""
+HASTY = replace(PATIENT, timeout=0.5)
+"""For tests that wait for a deadline. On a busy machine any push may miss it, so they use `recovers`."""
 
 
 class Clock:
@@ -48,7 +55,9 @@ def config_for(emulators, **changes):
 
 def providers_for(emulators, *, limits=PATIENT, resolver=None, **changes):
     config = config_for(emulators, **changes)
-    return Providers(config, now=emulators.fcm.now, resolver=resolver or emulators.resolve, limits=limits)
+    return Providers(
+        config, now=emulators.fcm.now, resolver=resolver or emulators.resolve, limits=replace(limits)
+    )
 
 
 async def push(providers, *devices, payload=PAYLOAD, proven=True):
@@ -66,5 +75,32 @@ async def delivered(providers, *devices, **options):
     assert [outcome for outcome in outcomes if outcome is not ACCEPTED] == []
 
 
+async def recovers(providers, *devices):
+    async def accepted():
+        return reasons(await push(providers, *devices)) == {"ok accepted"}
+
+    await eventually(accepted, timeout=60)
+
+
 def reasons(outcomes):
     return {f"{outcome.verdict} {outcome.reason}" for outcome in outcomes}
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr("aioapns.connection.time", clock)  # It dates its tokens by `time.time()`.
+    return clock
+
+
+@pytest.fixture
+async def emulators(clock):
+    async with Emulators(clock) as running:
+        yield running
+    assert [fault for s in running.services for c in s.connections for fault in c.faults] == []
+
+
+@pytest.fixture
+async def providers(emulators):
+    async with providers_for(emulators) as running:
+        yield running
