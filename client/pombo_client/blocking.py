@@ -9,12 +9,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from pombo_client.channel import Channel
 from pombo_client.client import Client
-from pombo_client.inputs import SubscriptionLike
 from pombo_client.payload import PushData
 from pombo_client.receiver import Receiver
 from pombo_client.storage import News
 from pombo_push.errors import ConfigError
 from pombo_push.protocol.messages import Wake
+from pombo_push.protocol.pasted import SubscriptionLike
 
 T = TypeVar("T")
 P = ParamSpec("P")

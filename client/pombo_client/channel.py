@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from pombo_client.inputs import named, parse_stream_id
 from pombo_push.protocol.ethereum import parse_address
+from pombo_push.protocol.pasted import named, parse_stream_id
 from pombo_push.protocol.tags import Tag, channel_tag, inbox_stream
 
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from pombo_client.channel import Channel
-from pombo_client.inputs import MAX_SUBSCRIPTION_BYTES, read_subscription
 from pombo_push.console import JsonFlag, report, run_command
 from pombo_push.errors import ConfigError
 from pombo_push.protocol.ethereum import address_of, parse_public_key
+from pombo_push.protocol.pasted import MAX_SUBSCRIPTION_BYTES, read_subscription
 from pombo_push.protocol.proof import DEFAULT_DIFFICULTY
 from pombo_push.protocol.subscription import Subscription
 
@@ -247,9 +247,10 @@ def demo(
     from pombo_client.testing.extra import require_extra
 
     require_extra()
-    from pombo_client.demo import server, tour
+    from pombo_client.demo.server import serve_kit
+    from pombo_client.demo.tour import show_tour
 
-    _run(server.serve(port, as_json) if serve else tour.show(as_json))
+    _run(serve_kit(port, as_json) if serve else show_tour(as_json))
 
 
 def main() -> None:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Self
 from coincurve import PrivateKey, PublicKey
 
 from pombo_client.channel import Channel
-from pombo_client.inputs import SubscriptionLike, named, read_subscription
 from pombo_client.proving import prove
 from pombo_client.relay_info import RelayInfo
 from pombo_push.chain import PUBLIC_RPC_URLS, Chain
@@ -20,6 +19,7 @@ from pombo_push.net.web import Egress
 from pombo_push.protocol.envelope import seal
 from pombo_push.protocol.ethereum import public_key_hex
 from pombo_push.protocol.messages import MAX_MESSAGE_BYTES, Action, ChannelType, Registration, Wake
+from pombo_push.protocol.pasted import SubscriptionLike, named, read_subscription
 from pombo_push.protocol.proof import DEFAULT_DIFFICULTY
 from pombo_push.protocol.subscription import Subscription, identity_of
 from pombo_push.protocol.tags import Tag
@@ -112,7 +112,10 @@ class Client:
 
     async def connected(self) -> None:
         """Wait until a neighbour on the push stream can take a message."""
-        await self._peer.wait_for_neighbour(self._timeout)
+        try:
+            await self._peer.wait_for_neighbour(self._timeout)
+        except Unavailable as error:
+            raise Unavailable(f"push stream {self.push_stream}: {error}") from None
 
     async def register(self, subscription: SubscriptionLike, channel: Channel | str) -> None:
         """Have the device woken for the channel. It is sent again every 6 hours while the client is open."""
@@ -184,8 +187,9 @@ class Client:
                 for slot in due:
                     relay_key = await self._ready_to_seal()
                     if kept := self._kept.get(slot):  # Unless it was unregistered meanwhile.
+                        sent_at = self._now()
                         await self._send(relay_key, Action.REGISTER, kept.subscription, slot[1])
-                        kept.sent_at = self._now()
+                        kept.sent_at = sent_at
             except PomboError as error:
                 _log.info("registrations were not refreshed, and are still due: %s", type(error).__name__)
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pombo_client.channel import Channel
-from pombo_client.inputs import named
 from pombo_client.payload import PushData, read_payload
 from pombo_client.storage import NODE_TIMEOUT_SECONDS, News, StorageReader
 from pombo_push.chain import PUBLIC_RPC_URLS, Chain, find_storage_urls
@@ -16,6 +15,7 @@ from pombo_push.net.guard import Guard
 from pombo_push.net.web import Egress
 from pombo_push.protocol.ethereum import parse_private_key
 from pombo_push.protocol.messages import ChannelType
+from pombo_push.protocol.pasted import named
 
 URL_CACHE_MS = 60 * 60 * 1000
 MAX_SKEW_MS = 5 * 60 * 1000

@@ -2,10 +2,10 @@
 
 from coincurve import PublicKey
 
-from pombo_client.inputs import named, parse_stream_id
 from pombo_push.chain import Chain, find_relay_key
 from pombo_push.errors import ConfigError
 from pombo_push.protocol.ethereum import address_of, parse_address, parse_public_key
+from pombo_push.protocol.pasted import named, parse_stream_id
 
 
 class RelayInfo:

@@ -17,6 +17,7 @@ from pombo_client.testing.emulators import Emulators
 
 @pytest.fixture
 async def emulators(monkeypatch):
+    """On the real clock, by which these libraries sign."""
     async with Emulators() as emulators:
         for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
             monkeypatch.setenv(name, str(emulators.ca_file))

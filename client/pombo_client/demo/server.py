@@ -141,7 +141,7 @@ class Routes:
         return web.json_response({"tag": wake.tag})
 
 
-async def serve(port: int, as_json: bool) -> None:
+async def serve_kit(port: int, as_json: bool) -> None:
     """Print where everything is, once it is ready, and serve until SIGINT or SIGTERM."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

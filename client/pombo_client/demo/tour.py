@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from pombo_client.channel import Channel
@@ -32,14 +31,14 @@ class Step(NamedTuple):
     facts: dict[str, Any]
 
 
-async def show(as_json: bool) -> None:
-    console, facts = Console(highlight=False), {}
+async def show_tour(as_json: bool) -> None:
+    console, facts = Console(highlight=False, soft_wrap=True), {}
     async with Kit({"POW_DIFFICULTY": DEFAULT_DIFFICULTY}) as kit:
         async for step in _steps(kit):
             facts[step.name] = step.facts
             if not as_json:
                 console.print(Text(f"{len(facts)}. {step.title}", style="bold cyan"))
-                console.print(Padding(Text("\n".join(step.lines)), (0, 0, 1, 3), expand=False))
+                console.print(Text("".join(f"   {line}\n" for line in step.lines)))
     if as_json:
         print(json.dumps(facts))
 
@@ -48,7 +47,7 @@ async def _steps(kit: Kit) -> AsyncIterator[Step]:
     yield Step(
         "relay",
         "A real relay starts on loopback, with emulated push services",
-        [f"push stream  {kit.push_stream}", f"relay key    {kit.relay_key}"],
+        [f"Stream   {kit.push_stream}", f"Key      {kit.relay_key}"],
         {"pushStream": kit.push_stream, "relayKey": kit.relay_key},
     )
     devices = {name: kit.device(kind) for name, kind in (_KINDS | {_NEIGHBOUR: "webpush"}).items()}
@@ -63,7 +62,7 @@ async def _steps(kit: Kit) -> AsyncIterator[Step]:
             f"{push.request.connection.protocol}"
             for name, push in pushes.items()
         ]
-        + [f"The browser decrypts {pushes['Browser'].data.decode()}"],
+        + ["The browser decrypts", pushes["Browser"].data.decode()],
         {name: push.payload for name, push in pushes.items()},
     )
     shown = {
@@ -113,7 +112,7 @@ async def _wake(kit: Kit) -> Step:
     took = (time.perf_counter() - started) * 1000
     return Step(
         "wake",
-        f"Someone writes in {_CHANNEL.stream_id}, and pays for a wake with a proof of work",
+        "Someone writes in the garden, and pays for a wake with a proof of work",
         [
             f"Keccak of {wake.tag}:{wake.epoch}:{wake.nonce} is",
             wake.pow,

@@ -73,13 +73,7 @@ class FakeDevice:
         try:
             push = await self.emulated.next_push(timeout)
         except NoPush:
-            (wakes_before, before), total = self._read_at, kit.counts()
-            place = where_it_stopped(
-                self.emulated, self._tags, kit.woken[wakes_before:], total, total.since(before)
-            )
-            raise NoPush(
-                f"no push within {timeout:g} s. It stopped {place}.\nThe relay saw {total}."
-            ) from None
+            raise NoPush(f"no push within {timeout:g} s. {await self._explanation()}") from None
         self._read_at = (len(kit.woken), kit.counts())
         return push
 
@@ -97,6 +91,13 @@ class FakeDevice:
             raise AssertionError(
                 f"expected no push, but got {', '.join(push.data.decode() for push in unread)}"
             )
+
+    async def _explanation(self) -> str:
+        kit, (wakes_before, before) = self._kit, self._read_at
+        holding = bool((await kit.relay.store.schedule.backlog()).pending)
+        total, woken = kit.counts(), kit.woken[wakes_before:]
+        place = where_it_stopped(self.emulated, self._tags, woken, total, total.since(before), holding)
+        return f"It stopped {place}.\nThe relay saw {total}."
 
     @property
     def _tags(self) -> set[str]:

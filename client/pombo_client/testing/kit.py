@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-import socket
+import tempfile
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
@@ -22,7 +22,6 @@ from pombo_client.testing.home import at_home
 from pombo_client.testing.trail import Counts, listed
 from pombo_push.app import Relay
 from pombo_push.errors import ConfigError
-from pombo_push.identity import load_identity
 from pombo_push.net.web import Egress
 from pombo_push.protocol.ethereum import public_key_hex
 from pombo_push.protocol.messages import Wake
@@ -193,19 +192,19 @@ class Kit:
         if settings.redis_url:
             self._stack.push_async_callback(self._delete_keys, settings)
         relay = self.relay = await self._start_relay(settings)
-        assert relay.entry_point
-        self.entry_point = str(relay.entry_point)
+        entry_point = relay.entry_point or settings.streamr_entry_points[0]
+        self.entry_point = str(entry_point)
         self.push_stream = relay.identity.stream_id
         self.relay_key = public_key_hex(relay.identity.relay_key.public_key)
         self.vapid_key = relay.identity.vapid.public_text
         self.difficulty = settings.pow_difficulty
         for service in self._web_push.values():
             service.vapid_key = self.vapid_key
+        # With the first relay's key and address, a relay would take that entry point for itself. The
+        # others only dial out, so they never bind this port.
+        joining = replace(settings, streamr_entry_points=(entry_point,), streamr_listen=("127.0.0.1", 1))
         for _ in range(self._relay_count - 1):
-            # With an address of its own it gets a node id of its own, and needs no WebRTC.
-            url = f"ws://127.0.0.1:{(port := _free_port())}"
-            joining = replace(settings, streamr_listen=("127.0.0.1", port), streamr_public_url=url)
-            other = await self._start_relay(replace(joining, streamr_entry_points=(relay.entry_point,)))
+            other = await self._start_relay(joining)
             await other.view.peer.wait_for_neighbour(DEFAULT_TIMEOUT_SECONDS)
 
     def _settings(self) -> Settings:
@@ -213,23 +212,26 @@ class Kit:
             "RELAY_PRIVATE_KEY": "0x" + PrivateKey().to_hex(),
             "VAPID_PRIVATE_KEY": VapidKey.generate().private_text,
         }
-        redis = {"REDIS_URL": self._redis_url or ""}
-        settings = settings_from({**_FOR_TESTS, **made, **self.emulators.settings(), **self._given, **redis})
-        # Given a stream and no entry point, a relay would join the public network. So it is its own.
-        itself = load_identity(replace(settings, push_stream_id=None, streamr_entry_points=())).entry_point
-        assert itself
-        return replace(settings, streamr_entry_points=(itself, *settings.streamr_entry_points))
+        folder = self._stack.enter_context(tempfile.TemporaryDirectory())
+        places = {"REDIS_URL": self._redis_url or "", "DATA_DIR": folder}
+        return settings_from({**_FOR_TESTS, **made, **self.emulators.settings(), **self._given, **places})
 
     async def _start_relay(self, settings: Settings) -> Relay:
         relay = Relay(
-            settings,
-            redis=None if settings.redis_url else FakeAsyncRedis(server=self._fake_redis),
+            # Given a stream and no entry point, a relay would join the public network.
+            replace(settings, push_stream_id=None),
+            redis=None
+            if settings.redis_url
+            else FakeAsyncRedis(server=self._fake_redis, socket_timeout=None),
             redis_prefix=self._prefix,
             admin_port=settings.admin_port if "ADMIN_PORT" in self._given and not self.relays else 0,
             pace=self._pace,
             log=structlog.wrap_logger(_log, [structlog.processors.KeyValueRenderer(key_order=["event"])]),
             resolver=self.emulators.resolve,
         )
+        if stream_id := settings.push_stream_id:
+            peer = replace(relay.identity.peer, stream_id=stream_id)
+            relay.identity = replace(relay.identity, stream_id=stream_id, peer=peer)
         self.relays.append(await self._stack.enter_async_context(relay))
         return relay
 
@@ -237,8 +239,3 @@ class Kit:
         async with open_redis(settings.redis_url, settings.data_dir) as redis:
             async for key in redis.scan_iter(match=f"*{self._prefix}*", count=1000):
                 await redis.delete(key)
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])

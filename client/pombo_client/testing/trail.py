@@ -53,11 +53,21 @@ def listed(counted: Mapping[Any, int]) -> str:
 
 
 def where_it_stopped(
-    device: Device, tags: Collection[str], woken: Collection[str], total: Counts, recent: Counts
+    device: Device,
+    tags: Collection[str],
+    woken: Collection[str],
+    total: Counts,
+    recent: Counts,
+    holding: bool,
 ) -> str:
-    """`woken` and `recent` cover the time since the device's last push was read."""
+    """`woken` and `recent` cover the time since the device's last push was read.
+
+    `holding`: some wake is waiting for its lane's turn.
+    """
     if device.requests and (device.requests[-1].rejection or device.requests[-1].status is None):
         return f"at the push service: {device.last_attempt()}"
+    if holding and set(tags) & set(woken):
+        return "at the relay, which is holding the wake for its lane's next fan-out"
     if recent.refusals:
         return f"at the relay, which refused {listed(recent.refusals)}"
     if not total.messages["registration"]:
@@ -67,6 +77,4 @@ def where_it_stopped(
     if woken and not set(tags) & set(woken):
         mine = f"is registered for {', '.join(sorted(tags))}" if tags else "was not registered by the kit"
         return f"at the relay: the wake was for {', '.join(sorted(woken))}, and this device {mine}"
-    if recent.wakes["merged"]:
-        return "at the relay, which may be holding the wake for its lane's next fan-out"
     return f"at the relay, which sent this device nothing: {device.last_attempt()}"
