@@ -43,8 +43,12 @@ class Address:
         return 0 < self.port <= MAX_PORT and re.fullmatch(f"{_NAME}|{_IPV6}", self.host, _FLAGS) is not None
 
     @property
+    def url_host(self) -> str:
+        return f"[{self.host}]" if ":" in self.host else self.host
+
+    @property
     def authority(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return f"{self.url_host}:{self.port}"
 
     def __str__(self) -> str:
         return f"{'wss' if self.tls else 'ws'}://{self.authority}"

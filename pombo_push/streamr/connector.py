@@ -16,7 +16,8 @@ from pombo_push.streamr import schema
 from pombo_push.streamr.bounded import Tasks, wait_for_event
 from pombo_push.streamr.config import Address, PeerConfig
 from pombo_push.streamr.connectivity import answer_check
-from pombo_push.streamr.contact import Contact, Way, is_offerer, way_to
+from pombo_push.streamr.contact import Contact, Way, way_to
+from pombo_push.streamr.ids import is_offerer
 from pombo_push.streamr.link import Channel, Link
 from pombo_push.streamr.links import Links
 from pombo_push.streamr.router import Router

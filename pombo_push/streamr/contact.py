@@ -1,6 +1,5 @@
 """Who a node is, and what follows from two nodes' descriptions. No I/O."""
 
-import hashlib
 import heapq
 import re
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from pombo_push.streamr import schema
 from pombo_push.streamr.config import NODE_ID_BYTES, Address
+from pombo_push.streamr.ids import distance
 
 MAX_DESCRIPTOR_BYTES = 512  # A signed one with the longest host name takes about 440.
 MAX_LISTED = 32  # Honest lists have five to ten.
@@ -34,7 +34,7 @@ class Contact:
 
     @classmethod
     def new(cls, node_id: bytes, address: Address | None = None) -> Self:
-        server = address and schema.Server(host=address.host, port=address.port, tls=address.tls)
+        server = address and schema.Server(host=address.url_host, port=address.port, tls=address.tls)
         return cls.decode(schema.Descriptor(node_id=node_id, websocket=server).SerializeToString())
 
     @classmethod
@@ -65,10 +65,6 @@ def decode_all(wires: Iterable[bytes]) -> list[Contact]:
     return contacts
 
 
-def distance(a: bytes, b: bytes) -> int:
-    return int.from_bytes(a) ^ int.from_bytes(b)
-
-
 def closest(contacts: Iterable[Contact], target: bytes, count: int = BATCH) -> list[Contact]:
     return heapq.nsmallest(count, contacts, key=lambda contact: distance(contact.id, target))
 
@@ -78,16 +74,6 @@ def ring_sides(contacts: Iterable[Contact], target: bytes) -> tuple[list[Contact
     position = int.from_bytes(target[:15])
     around = sorted(contacts, key=lambda contact: (contact.ring_position - position) % _RING_SIZE)
     return around[::-1][:BATCH], around[:BATCH]
-
-
-def is_offerer(ours: bytes, theirs: bytes) -> bool:
-    """The tie-break that both sides compute: the offerer starts WebRTC, and its dial beats the other's."""
-
-    def rank(first: bytes, second: bytes) -> int:
-        digest = hashlib.md5(f"{first.hex()},{second.hex()}".encode(), usedforsecurity=False).digest()
-        return int.from_bytes(digest[:4], "little", signed=True)
-
-    return rank(ours, theirs) < rank(theirs, ours)
 
 
 class Way(Enum):
@@ -102,26 +88,3 @@ def way_to(other: Contact, me: Contact) -> Way:
     if me.address and (not other.browser or me.address.tls or _PLAIN_IN_BROWSERS.fullmatch(me.address.host)):
         return Way.BE_DIALLED
     return Way.WEBRTC
-
-
-@dataclass(frozen=True, slots=True)
-class StreamPart:
-    """Partition 0 of a stream, and the names that the network derives from it."""
-
-    stream_id: str
-
-    @property
-    def id(self) -> str:
-        return f"{self.stream_id}#0"
-
-    @property
-    def key(self) -> bytes:
-        return hashlib.sha1(self.id.encode(), usedforsecurity=False).digest()
-
-    @property
-    def discovery_service(self) -> str:
-        return f"layer1::{self.id}"
-
-    @property
-    def delivery_service(self) -> str:
-        return f"stream-part-delivery-{self.id}"

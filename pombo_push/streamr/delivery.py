@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from time import monotonic
 
 from pombo_push.streamr import schema
-from pombo_push.streamr.contact import StreamPart
+from pombo_push.streamr.ids import StreamPart
 from pombo_push.streamr.link import MAX_QUEUED_BYTES, Link
 from pombo_push.streamr.links import Links
 from pombo_push.streamr.rpc import Reply, Rpc, headers, new_id

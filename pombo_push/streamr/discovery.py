@@ -6,10 +6,11 @@ from time import monotonic
 
 from pombo_push.streamr import schema
 from pombo_push.streamr.bounded import put_newest
-from pombo_push.streamr.contact import BATCH, Contact, StreamPart, closest, decode_all
+from pombo_push.streamr.contact import BATCH, Contact, closest, decode_all
 from pombo_push.streamr.contacts import serve_contacts
+from pombo_push.streamr.ids import StreamPart
 from pombo_push.streamr.router import Router
-from pombo_push.streamr.rpc import Rpc, new_id
+from pombo_push.streamr.rpc import Caller, Rpc, new_id
 
 MAX_MEMBERS = 128
 MAX_ASKED = 8
@@ -18,8 +19,9 @@ FRESH_SECONDS = 45.0  # Most publishers stay for seconds, and a dead contact del
 
 class Discovery:
     def __init__(
-        self, part: StreamPart, rpc: Rpc, router: Router, on_member: Callable[[Contact], None]
+        self, part: StreamPart, rpc: Rpc, router: Router, on_member: Callable[[Contact, bool], None]
     ) -> None:
+        """`on_member` is told of every sign of life, and whether it is a newcomer's first call."""
         self._service = part.discovery_service
         self._rpc = rpc
         self._router = router
@@ -29,7 +31,7 @@ class Discovery:
             rpc,
             self._service,
             self.members,
-            met=lambda caller: self._met(caller.contact),
+            met=self._on_call,
             left=lambda caller: self.forget(caller.contact.id),
             routed=True,
         )
@@ -44,9 +46,10 @@ class Discovery:
     def forget(self, node_id: bytes) -> None:
         self._heard.pop(node_id, None)
 
-    def _met(self, contact: Contact) -> None:
-        self.remember(contact)
-        self._on_member(contact)
+    def _on_call(self, caller: Caller) -> None:
+        is_newcomer = caller.contact.id not in self._heard
+        self.remember(caller.contact)
+        self._on_member(caller.contact, is_newcomer)
 
     async def explore(self, listed: Iterable[Contact]) -> None:
         """Make ourselves known to the listed members, and to the nearest of those that they know."""
@@ -59,7 +62,8 @@ class Discovery:
             if reply is None:
                 self.forget(contact.id)
                 return []
-            self._met(contact)
+            self.remember(contact)
+            self._on_member(contact, False)
             return decode_all(reply.peers[:BATCH])
 
         known = [*listed, *self.members()]

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 
 from pombo_push.streamr import schema
 from pombo_push.streamr.bounded import Tasks
-from pombo_push.streamr.contact import Contact, distance
+from pombo_push.streamr.contact import Contact
+from pombo_push.streamr.ids import distance
 from pombo_push.streamr.link import FLUSH_SECONDS, Backlog, Channel, Link
 from pombo_push.streamr.rpc import Caller, Reply, Rpc
 from pombo_push.streamr.schema import CONNECTION_MANAGER, Message

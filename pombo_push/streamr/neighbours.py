@@ -9,12 +9,14 @@ from pombo_push.streamr.bounded import put_newest
 from pombo_push.streamr.contact import Contact, decode_all
 from pombo_push.streamr.delivery import Delivery
 from pombo_push.streamr.discovery import Discovery
+from pombo_push.streamr.ids import is_beside
 from pombo_push.streamr.link import Link
-from pombo_push.streamr.node import Node, is_beside
+from pombo_push.streamr.node import Node
 from pombo_push.streamr.rpc import Caller, new_id
 from pombo_push.streamr.schema import BEFRIEND, INTERLEAVE, LEAVE_STREAM, UPDATE, Message
 
 TARGET = 4  # As official nodes. They shed a neighbour that reports more, so we report no more than this.
+MAX_SOUGHT = 16  # Beyond this many neighbours we only accept, and no longer ask.
 MAX_NEIGHBOURS = 32
 ANCHORS = 8  # The oldest neighbours hold the mesh together, and never make way for a newcomer.
 MAX_CANDIDATES = 64
@@ -24,7 +26,7 @@ ROUND_SECONDS = 1.0  # A dead candidate takes 10 s to fail; the next are tried m
 
 class Neighbours:
     def __init__(self, node: Node, delivery: Delivery) -> None:
-        self.discovery = Discovery(node.part, node.rpc, node.router, lambda contact: self.consider([contact]))
+        self.discovery = Discovery(node.part, node.rpc, node.router, self._on_member)
         self._node = node
         self._delivery = delivery
         self._links = delivery.neighbours
@@ -43,6 +45,14 @@ class Neighbours:
             if self._is_stranger(contact):
                 put_newest(self._candidates, contact.id, contact, MAX_CANDIDATES)
                 self._changed.set()
+
+    def _on_member(self, contact: Contact, is_newcomer: bool) -> None:
+        """A newcomer is most likely a publisher. A link of our own to it leaves least to chance."""
+        has_room = len(self._links) < MAX_SOUGHT and len(self._seeking) < MAX_SEEKING // 2
+        if is_newcomer and has_room and self._is_stranger(contact):
+            self._seek(contact)
+        else:
+            self.consider([contact])
 
     def _is_stranger(self, contact: Contact) -> bool:
         return (
@@ -64,7 +74,7 @@ class Neighbours:
                 contact for contact in reversed(self._candidates.values()) if self._is_stranger(contact)
             ]
             chosen = [
-                contact for contact in waiting if self._is_lasting(contact) and len(self._links) < 2 * ANCHORS
+                contact for contact in waiting if self._is_lasting(contact) and len(self._links) < MAX_SOUGHT
             ]
             others = sorted((c for c in waiting if c not in chosen), key=self._node.connector.needs_webrtc)
             chosen += others[: max(TARGET - len(self._links) - len(chosen), 0)]
@@ -78,7 +88,7 @@ class Neighbours:
             self._seeking.discard(contact.id)
             self._changed.set()
 
-        del self._candidates[contact.id]
+        self._candidates.pop(contact.id, None)
         self._seeking.add(contact.id)
         attempt = self._node.tasks.spawn(self._befriend(contact))
         attempt.add_done_callback(finished)

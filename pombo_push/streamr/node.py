@@ -13,35 +13,17 @@ from pombo_push.streamr import schema
 from pombo_push.streamr.bounded import Tasks, wait_for_event
 from pombo_push.streamr.config import NODE_ID_BYTES, Address, PeerConfig
 from pombo_push.streamr.connector import Connector
-from pombo_push.streamr.contact import Contact, StreamPart, is_offerer
+from pombo_push.streamr.contact import Contact
 from pombo_push.streamr.dht import Dht
+from pombo_push.streamr.ids import StreamPart, fresh_node_id
 from pombo_push.streamr.link import Link
-from pombo_push.streamr.links import CLOSE_AFTER_ROUNDS, Links
+from pombo_push.streamr.links import Links
 from pombo_push.streamr.router import Router
 from pombo_push.streamr.rpc import Rpc
 
-SHARED_PREFIX_BYTES = 4
-MAX_COURTED_ENTRY_POINTS = 6  # Each doubles the draws that an id takes.
 _STREAM_MESSAGE = schema.type_url(schema.StreamMessage)
 
 Attend = Callable[[Link], Coroutine[Any, Any, None]]
-
-
-def is_beside(node_id: bytes, key: bytes) -> bool:
-    return node_id[:SHARED_PREFIX_BYTES] == key[:SHARED_PREFIX_BYTES]
-
-
-def choose_id(key: bytes, entry_points: list[Contact], *, member: bool) -> bytes:
-    """A member sits beside its stream's key, where every newcomer's search ends; anyone else, far from it.
-
-    The id also wins the tie-break against each entry point. An official node that still holds a dead link
-    to us then replaces it, where it would otherwise refuse us until TCP gave up.
-    """
-    prefix = key[:SHARED_PREFIX_BYTES] if member else bytes([key[0] ^ 0x80 ^ random.randrange(0x80)])
-    while True:
-        node_id = prefix + os.urandom(NODE_ID_BYTES - len(prefix))
-        if all(is_offerer(node_id, entry.id) for entry in entry_points[:MAX_COURTED_ENTRY_POINTS]):
-            return node_id
 
 
 class Node:
@@ -54,20 +36,16 @@ class Node:
         self.problem = "connecting to the entry points"
         self.on_stream_message: Callable[[bytes, bytes], None] = lambda wire, source: None
         self.tasks = Tasks()
-        node_id = config.node_id or choose_id(self.part.key, self.entry_points, member=member)
-        self.rpc = Rpc(Contact.new(node_id, address), self.tasks)
+        node_id = config.node_id or fresh_node_id(self.part, config.entry_points, member=member)
+        self.me = Contact.new(node_id, address)
+        self.rpc = Rpc(self.me, self.tasks)
         self.links = Links(self.rpc, self.on_frame, visitor=not member and address is None)
         self.router = Router(self.rpc, self.links, self.entry_points)
         self.connector = Connector(config, self.rpc, self.links, self.router, self.tasks)
         self.dht = Dht(self.rpc, self.links, self.router, self.connector, self.part.key)
-        self._member = member
         self._on_drop = on_drop
         self._delivery_service = self.part.delivery_service
         self._hurry = asyncio.Event()
-
-    @property
-    def me(self) -> Contact:
-        return self.rpc.me
 
     def on_frame(self, link: Link, data: bytes) -> None:
         """Every frame comes through here. Stream messages take the short way."""
@@ -116,14 +94,7 @@ class Node:
         await link.closed.wait()
         attending.cancel()
         self.problem = "the connection to the entry point was lost"
-        if link.quiet >= CLOSE_AFTER_ROUNDS and not any(self.links):
-            self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        """All went silent, as when our address changes. Others would route our id into their dead links."""
-        if self.config.node_id is None and self.me.address is None:
-            self.rpc.me = Contact.new(choose_id(self.part.key, self.entry_points, member=self._member))
-            self.router.joined = False
+        self.router.joined = False
 
     async def join(self) -> None:
         """Become known around our own id, then get to know a random part of the network."""

@@ -108,7 +108,6 @@ class Peer:
 
     @property
     def node_id(self) -> bytes:
-        """Unless it is configured, this changes when the peer starts afresh after losing every link."""
         return self._node.me.id
 
     @property

@@ -9,7 +9,8 @@ from typing import Self
 from google.protobuf.message import DecodeError
 
 from pombo_push.streamr import schema
-from pombo_push.streamr.contact import Contact, checked_id, distance
+from pombo_push.streamr.contact import Contact, checked_id
+from pombo_push.streamr.ids import distance
 from pombo_push.streamr.schema import Message
 
 TTL_MS = 60_000

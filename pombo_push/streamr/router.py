@@ -9,7 +9,8 @@ from google.protobuf.message import DecodeError
 
 from pombo_push.streamr import schema
 from pombo_push.streamr.bounded import Seen, put_newest
-from pombo_push.streamr.contact import MAX_LISTED, Contact, checked_id, closest, decode_all, distance
+from pombo_push.streamr.contact import MAX_LISTED, Contact, checked_id, closest, decode_all
+from pombo_push.streamr.ids import distance
 from pombo_push.streamr.link import Link
 from pombo_push.streamr.links import Links
 from pombo_push.streamr.rpc import Caller, Reply, Rpc, new_id

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from pombo_push.streamr import schema
 from pombo_push.streamr.bounded import wait_for_event
-from pombo_push.streamr.contact import BATCH, Contact, closest, decode_all, distance
+from pombo_push.streamr.contact import BATCH, Contact, closest, decode_all
+from pombo_push.streamr.ids import distance
 from pombo_push.streamr.links import Links
 from pombo_push.streamr.records import Record, merge
 from pombo_push.streamr.router import Router, receipt

@@ -10,7 +10,8 @@ from pombo_push.net.guard import Guard
 from pombo_push.streamr import schema
 from pombo_push.streamr.bounded import put_newest
 from pombo_push.streamr.config import PeerConfig
-from pombo_push.streamr.contact import Contact, is_offerer
+from pombo_push.streamr.contact import Contact
+from pombo_push.streamr.ids import is_offerer
 from pombo_push.streamr.link import Channel
 from pombo_push.streamr.router import Router
 from pombo_push.streamr.rpc import Caller, Rpc, new_id

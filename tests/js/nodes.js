@@ -1,10 +1,9 @@
 // Hosts official Streamr nodes for tests/support/official.py. Commands and replies are JSON lines.
-const readline = require('node:readline')
+const { say, serve } = require('./commands')
 const sdk = require('./sdk')
 const pombo = require('./pombo')
 
 const nodes = new Map()
-const say = (value) => process.stdout.write(`${JSON.stringify(value)}\n`)
 const raw = (descriptor) => ({ ...descriptor, nodeId: Buffer.from(descriptor.nodeId, 'hex'), type: 0 })
 
 const commands = {
@@ -73,15 +72,5 @@ const commands = {
 // The SDK lets some rejections escape while a node shuts down.
 process.on('unhandledRejection', () => {})
 
-readline
-  .createInterface({ input: process.stdin })
-  .on('line', async (line) => {
-    const { id, command, ...options } = JSON.parse(line)
-    try {
-      say({ id, result: (await commands[command](options)) ?? null })
-    } catch (error) {
-      say({ id, error: String(error?.stack ?? error) })
-    }
-  })
-  // An orderly exit can hang in the WebRTC library's threads.
-  .on('close', () => process.kill(process.pid, 'SIGKILL'))
+// An orderly exit can hang in the WebRTC library's threads.
+serve(commands, () => process.kill(process.pid, 'SIGKILL'))

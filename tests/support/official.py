@@ -27,7 +27,7 @@ def descriptor(entry):
     address = entry.address
     return {
         "nodeId": entry.node_id.hex(),
-        "websocket": {"host": address.host, "port": address.port, "tls": address.tls},
+        "websocket": {"host": address.url_host, "port": address.port, "tls": address.tls},
     }
 
 
@@ -39,18 +39,17 @@ def as_text(content):
 
 
 class Script:
-    """A script of tests/js that answers commands given as JSON lines."""
+    """A program that answers commands given as JSON lines."""
 
-    def __init__(self, name):
-        self._name = name
+    def __init__(self, *argv):
+        self._argv = argv
         self._ids = itertools.count()
         self._replies = {}
 
     async def __aenter__(self):
         self._home = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self.process = await asyncio.create_subprocess_exec(
-            "node",
-            JS / self._name,
+            *self._argv,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             env=os.environ | {"HOME": self._home.name},
@@ -83,7 +82,7 @@ class Script:
                 reply.set_result(message)
         for reply in self._replies.values():
             if not reply.done():
-                reply.set_result({"error": f"{self._name} has ended"})
+                reply.set_result({"error": f"{self._argv[-1]} has ended"})
 
     def on_event(self, event):
         """For what the script says unasked."""
@@ -127,7 +126,7 @@ class OfficialNode:
 
 class Official(Script):
     def __init__(self):
-        super().__init__("nodes.js")
+        super().__init__("node", "--no-warnings", JS / "nodes.js")
         self._nodes = {}
 
     def on_event(self, event):

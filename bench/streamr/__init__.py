@@ -1,0 +1,1 @@
+"""The Streamr peer's benchmarks. `python -m bench.streamr --help` lists them. They need tests/js."""
