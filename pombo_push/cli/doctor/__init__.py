@@ -30,7 +30,6 @@ def doctor(
     import uvloop
 
     from pombo_push.cli.doctor import findings, questions
-    from pombo_push.cli.doctor.checkup import examine
 
     if gated and channel is None:
         raise ConfigError("--gated describes a channel; add --channel STREAM_ID")
@@ -38,6 +37,9 @@ def doctor(
         None if channel is None else questions.tag_of(channel, gated=gated),
         None if push is None else questions.subscription_in(push),
     )
+    # Only now, so that a mistyped argument is refused at once.
+    from pombo_push.cli.doctor.checkup import examine
+
     found = uvloop.run(examine(question))
     report(findings.as_data(found), as_json, lambda _: findings.render(found))
     if findings.failed(found):

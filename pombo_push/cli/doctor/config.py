@@ -49,8 +49,6 @@ def _every_error(values: Mapping[str, str]) -> Iterator[ConfigError]:
 
 def read_keys(settings: Settings) -> tuple[Identity | None, list[Finding]]:
     """Never makes a key, as `load_identity` would."""
-    if strangers := _strangers_files(settings):
-        return None, [strangers]
     try:
         saved = Settings() if settings.relay_private_key and settings.vapid else saved_keys(settings)
         needed = {
@@ -65,25 +63,8 @@ def read_keys(settings: Settings) -> tuple[Identity | None, list[Finding]]:
             return None, [KEYS.fail(text, fix)]
         identity = load_identity(settings, create=False)
     except ConfigError as error:
-        return None, [KEYS.error(error, "Restore the file from a backup.")]
+        return None, [KEYS.error(error, "Run this as the relay's user. If the file is damaged, restore it.")]
     return identity, [KEYS.ok(f"The relay is {identity.address}, and its VAPID keys are a pair.")]
-
-
-def _strangers_files(settings: Settings) -> Finding | None:
-    """Going on as another user would fail, or as root, leave files that the relay cannot open."""
-    folder = settings.data_dir
-    try:
-        owner = folder.stat().st_uid
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        return FILES.fail(f"DATA_DIR: {folder}: {error.strerror}.", "Run this as the relay's user.")
-    if owner != os.geteuid() and (os.geteuid() == 0 or not os.access(folder, os.W_OK)):
-        return FILES.fail(
-            f"{folder} belongs to user {owner}, and this is user {os.geteuid()}.",
-            "Run this as the relay's user. If this is that user, give it the folder with chown -R.",
-        )
-    return None
 
 
 def inspect(settings: Settings) -> Iterator[Finding]:
@@ -107,16 +88,17 @@ def _contact(subject: str) -> Finding:
 
 
 def _files(settings: Settings) -> Iterator[Finding]:
-    for path in filter(Path.is_file, (Path(".env"), keys_file(settings))):
-        if path.stat().st_mode & stat.S_IROTH:
-            yield FILES.warn(
-                f"{path} may hold secrets, and has a mode that lets anyone read it.", f"chmod 600 {path}"
-            )
-    ours = (keys_file(settings), *settings.data_dir.glob("control"), *settings.data_dir.glob("redis/**/*"))
-    for path in filter(Path.exists, ours):
-        if not os.access(path, os.R_OK if path == keys_file(settings) else os.W_OK):
-            yield FILES.fail(
-                f"The relay cannot use {path}; a command run as root may have left it.",
-                f"As root: chown -R {os.geteuid()} {settings.data_dir.absolute()}",
-            )
-            return
+    folder = settings.data_dir
+    try:
+        for path in filter(Path.is_file, (Path(".env"), keys_file(settings))):
+            if path.stat().st_mode & stat.S_IROTH:
+                yield FILES.warn(f"Every user may read {path}, which may hold keys.", f"chmod 600 {path}")
+        ours = [*folder.glob("control"), *folder.glob("redis"), *folder.glob("redis/**/*")]
+        barred = next((path for path in ours if path.exists() and not os.access(path, os.W_OK)), None)
+    except OSError:
+        barred = folder
+    if barred:
+        yield FILES.fail(
+            f"This user cannot write to {barred}.",
+            f"Run this as the relay's user. If it is, give it all of {folder.absolute()} with chown -R.",
+        )

@@ -4,8 +4,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from pombo_push.cli.doctor.pasted import MAX_SUBSCRIPTION_BYTES, named, parse_stream_id, read_subscription
 from pombo_push.errors import ConfigError
+from pombo_push.protocol.pasted import MAX_SUBSCRIPTION_BYTES, named, parse_stream_id, read_subscription
 from pombo_push.protocol.subscription import Subscription
 from pombo_push.protocol.tags import Tag, channel_tag
 

@@ -1,4 +1,4 @@
-"""Reads a stream id or a subscription as people paste it. Every error names the argument, and no secret."""
+"""Reads what a caller hands us. Every error names the argument and quotes no secret."""
 
 import json
 import re
