@@ -22,7 +22,7 @@ class _Reading(NamedTuple):
     number: int
     time: float
     messages: Counter[str]
-    failed: int
+    verdicts: Counter[Verdict]
     latency_counts: tuple[int, ...]
 
 
@@ -53,9 +53,23 @@ class History:
         }
 
     def _read(self, number: int) -> _Reading:
-        activity = self._activity
-        failed = sum(count for (_, verdict, _), count in activity.pushes.items() if verdict is not Verdict.OK)
-        return _Reading(number, time.time(), activity.messages.copy(), failed, tuple(activity.latency_counts))
+        messages, latency_counts = self._activity.messages.copy(), tuple(self._activity.latency_counts)
+        return _Reading(number, time.time(), messages, verdicts_of(self._activity), latency_counts)
+
+
+def verdicts_of(activity: Activity, only: str | None = None) -> Counter[Verdict]:
+    """Of every service's pushes, or one's."""
+    verdicts = Counter[Verdict]()
+    for (service, verdict, _), count in activity.pushes.items():
+        if only in (None, service):
+            verdicts[verdict] += count
+    return verdicts
+
+
+def push_counts(verdicts: Counter[Verdict]) -> dict[str, int]:
+    """A device that is gone is part of normal life, and no failure."""
+    accepted, gone = verdicts[Verdict.OK], verdicts[Verdict.DELETE]
+    return {"accepted": accepted, "gone": gone, "failed": verdicts.total() - accepted - gone}
 
 
 def _between(start: _Reading, end: _Reading) -> dict[str, Any]:
@@ -63,8 +77,7 @@ def _between(start: _Reading, end: _Reading) -> dict[str, Any]:
     return {
         "start": start.time,
         "messages": end.messages - start.messages,
-        "accepted": sum(counts),
-        "failed": end.failed - start.failed,
+        **push_counts(end.verdicts - start.verdicts),
         "p50": _quantile(counts, 0.5),
         "p95": _quantile(counts, 0.95),
     }

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from os import strerror
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
 from pombo_push.admin import metrics
 from pombo_push.admin.control import control_socket
@@ -23,7 +23,7 @@ _SHUTDOWN_SECONDS = 0.5
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def _application(view: View, history: History, *, trusted: bool) -> web.Application:
+def _gate(view: View, *, trusted: bool) -> Middleware:
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
         if not trusted and request.path.split("/")[1:2] == ["admin"] and (refusal := _refusal(view, request)):
@@ -36,7 +36,16 @@ def _application(view: View, history: History, *, trusted: bool) -> web.Applicat
             return error(413, "The body is larger than 16 MiB")
         except PomboError as problem:
             return error(503, str(problem))
+        except (web.HTTPException, ConnectionError):
+            raise
+        except Exception as bug:  # noqa: BLE001 (its text could quote the request)
+            view.activity.warn("an HTTP route failed", error=type(bug).__name__)
+            return error(500, "Internal error")
 
+    return gate
+
+
+def _application(view: View, history: History, *, trusted: bool) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         alive = view.making_progress()
         return web.json_response({"status": "ok" if alive else "stuck"}, status=200 if alive else 503)
@@ -49,7 +58,7 @@ def _application(view: View, history: History, *, trusted: bool) -> web.Applicat
     async def scrape(_: web.Request) -> web.Response:
         return web.Response(body=await metrics.render(view), headers={"Content-Type": _PROMETHEUS_TEXT})
 
-    app = web.Application(middlewares=[gate], client_max_size=MAX_INGEST_BYTES + 1)
+    app = web.Application(middlewares=[_gate(view, trusted=trusted)], client_max_size=MAX_INGEST_BYTES + 1)
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)])
     app.add_routes(AdminRoutes(view).table())
     app.add_routes(StatusRoutes(view, history).table())

@@ -14,12 +14,11 @@ from aiohttp import web
 
 from pombo_push import __version__
 from pombo_push.admin.advice import SERVICE_NAMES, fix_for
-from pombo_push.admin.history import SPANS, History
+from pombo_push.admin.history import SPANS, History, push_counts, verdicts_of
 from pombo_push.admin.routes import error
 from pombo_push.admin.view import View
 from pombo_push.errors import PomboError
 from pombo_push.protocol.tags import ALL_TAGS
-from pombo_push.providers.outcome import Verdict
 from pombo_push.relay.activity import ServiceHealth
 from pombo_push.settings import Settings
 from pombo_push.store.records import FAMILIES, family_of
@@ -126,10 +125,7 @@ async def _store(view: View) -> dict[str, Any] | None:
 
 
 def _service(view: View, name: str, devices: int | None) -> dict[str, Any]:
-    health, pushes = view.activity.services.get(name, ServiceHealth()), Counter[bool]()
-    for (service, verdict, _), count in view.activity.pushes.items():
-        if service == name:
-            pushes[verdict is Verdict.OK] += count
+    health = view.activity.services.get(name, ServiceHealth())
     configured = is_configured(view.settings, name)
     problem = health.problem or ("not_configured" if devices and not configured else None)
     state = "failing" if problem else _state(health) if configured else "off"
@@ -139,8 +135,7 @@ def _service(view: View, name: str, devices: int | None) -> dict[str, Any]:
         "name": SERVICE_NAMES[name],
         "state": state,
         "devices": devices,
-        "accepted": pushes[True],
-        "failed": pushes[False],
+        **push_counts(verdicts_of(view.activity, name)),
         "lastAccepted": health.last_accepted,
         "lastFailed": health.last_failed,
         "reason": reason,

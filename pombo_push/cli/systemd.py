@@ -8,6 +8,7 @@ from typing import Self
 
 import structlog
 
+from pombo_push.admin.history import verdicts_of
 from pombo_push.admin.view import View
 from pombo_push.providers.outcome import Verdict
 
@@ -59,6 +60,6 @@ class Notifier:
 
 
 def _status_line(view: View, state: str) -> str:
-    pushes = sum(count for (_, verdict, _), count in view.activity.pushes.items() if verdict is Verdict.OK)
+    pushes = verdicts_of(view.activity)[Verdict.OK]
     counts = f"{view.peer.status().neighbours} peers, {view.activity.wakes.total()} wakes, {pushes} pushes"
     return "; ".join([state, counts, *view.problems()])

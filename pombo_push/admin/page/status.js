@@ -82,9 +82,9 @@ function showCharts({ history: { sum: total, points, minutes, pointSeconds } }) 
 
   $('accepted').textContent = whole(total.accepted)
   $('accepted-note').textContent = `accepted, and ${whole(total.failed)} failed`
-  draw('pushes-chart', 'Pushes over time', 4, compact, ({ accepted, failed }) => [
-    [['good', accepted], ['failed', failed]],
-    `${whole(accepted)} accepted, ${whole(failed)} failed`,
+  draw('pushes-chart', 'Pushes over time', 4, compact, ({ accepted, gone, failed }) => [
+    [['good', accepted], ['quiet', gone], ['failed', failed]],
+    `${whole(accepted)} accepted, ${whole(gone)} gone, ${whole(failed)} failed`,
   ])
 
   $('median').textContent = duration(total.p50)
@@ -107,7 +107,7 @@ function showServices(status) {
       { 'data-service': service.service },
       html('th', { scope: 'row' }, service.name),
       html('td', { class: 'state' }, html('span', { class: `dot ${kind}` }, word)),
-      ...['devices', 'accepted', 'failed'].map(number),
+      ...['devices', 'accepted', 'gone', 'failed'].map(number),
       html('td', { class: 'reason' }, ...reason),
     )
   })
