@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PYTHON
 
-.PHONY: run demo test lint bench chaos lock
+.PHONY: run demo test lint bench chaos overload flood lock
 
 run: .venv/.run ## Start the relay
 	@[ -n "$$REDIS_URL" ] || grep -qs '^REDIS_URL=.' .env || scripts/need redis-server
@@ -25,9 +25,13 @@ bench: .venv/.dev bench/js/node_modules/.installed tests/js/node_modules/.instal
 	@scripts/need redis-server nginx nginx-echo h2load go ip
 	scripts/loopback-only $(BIN)/python -m bench $(ARGS)
 
-chaos: .venv/.dev ## Drive two relays through crashes and outages, and check that nothing is lost
+chaos: .venv/.dev ## Lose no wake through crashes, failovers and failing services
 	@scripts/need redis-server ip
-	scripts/loopback-only $(BIN)/python -m bench.chaos $(ARGS)
+	scripts/loopback-only $(BIN)/python -m bench.chaos full --seed $(or $(SEED),1)
+
+overload flood: .venv/.dev ## Ten times the load for ten minutes; floods of envelopes
+	@scripts/need redis-server ip
+	scripts/loopback-only $(BIN)/python -m bench.chaos $@
 
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 

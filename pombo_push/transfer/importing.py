@@ -20,6 +20,8 @@ from pombo_push.transfer.sources import SourceRow, read_rows
 
 _IMPORTED = "imported-tokens-db"
 _SLICE = 100
+_SURELY_MILLISECONDS = 10**11
+"""As seconds, the year 5138; as milliseconds, 1973."""
 
 
 @dataclass
@@ -93,5 +95,7 @@ def _rows(
         yield store.registry.row(tag, subscription, history)
 
 
-def _day(seconds: object, now: float) -> int:
-    return day_of(min(seconds, now)) if isinstance(seconds, int | float) and seconds > 0 else 0
+def _day(moment: object, now: float) -> int:
+    if not isinstance(moment, int | float) or moment <= 0:
+        return 0
+    return day_of(min(moment / 1000 if moment > _SURELY_MILLISECONDS else moment, now))

@@ -48,7 +48,9 @@ def read_rows(path: Path) -> Iterator[SourceRow]:
         raise ConfigError(f"{path} is not a whole tokens.db of the Node relay: {error}") from None
     except (ijson.JSONError, UnicodeError):
         # The parser's text would quote the file, and so perhaps a token.
-        raise ConfigError(f"{path} is neither a tokens.db nor a whole export in UTF-8 JSON") from None
+        raise ConfigError(
+            f"{path} is neither a tokens.db nor valid JSON in UTF-8: it may be cut short or edited"
+        ) from None
 
 
 def _database_rows(path: Path) -> Iterator[SourceRow]:

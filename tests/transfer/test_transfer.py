@@ -64,12 +64,18 @@ async def test_a_node_relays_rows_come_in_once_and_junk_is_counted(store, tmp_pa
     assert (again.added, again.known, await contents(store), path.read_bytes()) == (0, 2502, stored, before)
 
 
-@pytest.mark.parametrize("value", [None, "yesterday", -1, 0, 1.8e12, 2**62])
+@pytest.mark.parametrize("value", [None, "yesterday", -1, 0, 2**62])
 async def test_a_senseless_time_counts_as_today(store, tmp_path, value):
     await load(store, write_tokens_db(tmp_path / "tokens.db", [("0x3f", '{"fcmToken":"a"}', value, value)]))
     assert await contents(store) == {
         ("0x3f", FcmToken("a"), History(day_of(time.time()), day_of(time.time())))
     }
+
+
+async def test_a_time_in_milliseconds_is_read_as_such(store, tmp_path):
+    row = ("0x3f", '{"fcmToken":"a"}', 1_728_000_000_000, 1_728_086_400)
+    await load(store, write_tokens_db(tmp_path / "tokens.db", [row]))
+    assert await contents(store) == {("0x3f", FcmToken("a"), History(20_000, 20_001))}
 
 
 async def test_export_wipe_import_gives_the_same_devices_under_any_key(store, tmp_path, redis_server):
