@@ -50,14 +50,23 @@ async def flood(relay, part, count):
             await stranger.sync()
 
 
-async def visits(entry, part, count):
+async def visits(entry, relay, part, count):
     """Official publishers. Every other one says that it is a browser, and so comes by WebRTC."""
     turn = asyncio.Semaphore(TOGETHER)
     async with Official() as official:
 
         async def visit(number):
             async with turn:
-                await official.publish([entry], part.stream_id, [wake()], browser=number % 2 == 0)
+                publisher = await official.client([entry], part.stream_id, browser=number % 2 == 0)
+
+                async def is_linked():
+                    return relay.node_id in await publisher.neighbours()
+
+                await publisher.publish([])
+                await eventually(is_linked, 60)
+                await publisher.publish([wake()])
+                await asyncio.sleep(0.1)
+                await publisher.stop()
 
         await asyncio.gather(*map(visit, range(count)))
 
@@ -79,7 +88,7 @@ async def run(messages, peers, rounds):
             # Browsers do not dial a plain websocket on an IPv6 address.
             address = {"STREAMR_LISTEN": f"[::1]:{port}", "STREAMR_PUBLIC_URL": f"ws://[::1]:{port}"}
             settings = address | {"STREAMR_ENTRY_POINTS": str(entry), "DATA_DIR": folder}
-            settings |= {"ADMIN_PORT": str(admin_port), "POW_DIFFICULTY": "1"}
+            settings |= {"ADMIN_PORT": str(admin_port), "POW_DIFFICULTY": "1", "LOG_LEVEL": "warning"}
             command = (sys.executable, "-m", "pombo_push", "run")
             with running(command, ALL_CORES, settings, cwd=folder, stdout=DEVNULL) as process:
                 await eventually(lambda: listens(admin_port), 60)
@@ -88,7 +97,7 @@ async def run(messages, peers, rounds):
                     meter = Meter(process.pid)
                     await flood(relay, part, messages // rounds)
                     flood_seconds += meter.when_quiet()
-                    await visits(entry, part, peers // rounds)
+                    await visits(entry, relay, part, peers // rounds)
                     samples.append(round(memory_mb(process.pid), 1))
                     print(f"{len(samples)} of {rounds}: {samples[-1]} MB", file=sys.stderr)
                 accepted, peak = await wakes_accepted(admin_port), memory_mb(process.pid, "VmHWM")

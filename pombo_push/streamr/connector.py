@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from pombo_push import __version__
 from pombo_push.errors import Unavailable
-from pombo_push.net.guard import Forbidden, Guard, Scope, scope_of, system_resolver
+from pombo_push.net.guard import system_resolver
 from pombo_push.net.web import Egress
 from pombo_push.streamr import schema
 from pombo_push.streamr.bounded import Tasks, wait_for_event
@@ -20,6 +21,7 @@ from pombo_push.streamr.contact import Contact, Way, way_to
 from pombo_push.streamr.ids import is_offerer
 from pombo_push.streamr.link import Channel, Link
 from pombo_push.streamr.links import Links
+from pombo_push.streamr.reach import Reach
 from pombo_push.streamr.router import Router
 from pombo_push.streamr.rpc import Caller, Rpc, new_id
 from pombo_push.streamr.schema import WEBRTC_CONNECTOR, WEBSOCKET_CONNECTOR, Frame, HandshakeError, Message
@@ -41,7 +43,9 @@ _REFUSALS = {
 
 @dataclass(slots=True)
 class _Attempt:
-    dialling: bool
+    node_id: bytes
+    way: Way
+    payer: Link | None
     task: asyncio.Task[None] = field(init=False)
     done: asyncio.Event = field(default_factory=asyncio.Event)
     problem: str = "it did not answer in time"
@@ -56,28 +60,13 @@ class Connector:
         self._tasks = tasks
         self._dialler = Dialler(config.egress or Egress())
         self._entry_points = {entry.node_id: entry.address for entry in config.other_entry_points}
-        self._operators_guard = Guard(frozenset(Scope), config.resolver or system_resolver)
-        self._guard: Guard | None = None
+        doors = self._entry_points.values() or filter(None, [rpc.me.address])
+        self.reach = Reach(doors, config.resolver or system_resolver, tasks)
         self._attempts: dict[bytes, _Attempt] = {}
         self._application = APPLICATION + (VISITOR if links.visitor else "")
         self.signalling = Signalling(config, rpc, router, self._on_offer)
         rpc.serve(WEBSOCKET_CONNECTOR, schema.DIAL_ME, self._on_dial_me, routed=True)
         rpc.serve(WEBRTC_CONNECTOR, schema.OFFER_ME, self._on_offer_me, routed=True)
-
-    async def guard(self) -> Guard:
-        """What strangers may have us dial: public addresses, or on a private network those of its kind."""
-        if self._guard:
-            return self._guard
-        resolver, scopes = self._operators_guard.resolver, set()
-        for address in self._entry_points.values() or [self._rpc.me.address]:
-            try:
-                assert address
-                ips = await self._operators_guard.resolve(address.host, address.port)
-            except (OSError, Forbidden):
-                return Guard(resolver=resolver)  # Unknown counts as public, until the name resolves.
-            scopes |= {scope for ip in ips if (scope := scope_of(ip))}
-        self._guard = Guard(frozenset({Scope.PUBLIC} & scopes or scopes), resolver)
-        return self._guard
 
     async def connect(self, contact: Contact) -> Link:
         """The link to a node, made if need be. Raises `Unavailable`."""
@@ -85,7 +74,9 @@ class Connector:
             return link
         if contact.id == self._rpc.me.id:
             raise Unavailable("it is this node")
-        attempt = self._attempts.get(contact.id) or self._start(contact)
+        attempt = self._attempts.get(contact.id) or self._start(contact, self._way_to(contact))
+        if attempt is None:
+            raise Unavailable("too many connections are being made")
         await attempt.done.wait()
         if link := self._links.get(contact.id):
             return link
@@ -102,21 +93,40 @@ class Connector:
     def _way_to(self, contact: Contact) -> Way:
         return Way.DIAL if contact.id in self._entry_points else way_to(contact, self._rpc.me)
 
-    def _start(self, contact: Contact, way: Way | None = None) -> _Attempt:
-        way = way or self._way_to(contact)
+    def _start(self, contact: Contact, way: Way, payer: Link | None = None) -> _Attempt | None:
+        """`payer` is the link over which a stranger asked for this."""
+        if contact.id not in self._entry_points and not self._make_room(payer):
+            return None
         work = {Way.DIAL: self._dial, Way.BE_DIALLED: self._be_dialled, Way.WEBRTC: self._webrtc}[way]
-        strangers = [a for node_id, a in self._attempts.items() if node_id not in self._entry_points]
-        if len(strangers) >= MAX_ATTEMPTS:
-            self._forget(strangers[0])
-            strangers[0].task.cancel()  # Honest attempts end soon, so the oldest is the least promising.
-        attempt = self._attempts[contact.id] = _Attempt(dialling=way is Way.DIAL)
+        attempt = self._attempts[contact.id] = _Attempt(contact.id, way, payer)
         attempt.task = self._tasks.spawn(self._pursue(contact, work, attempt))
         attempt.task.add_done_callback(lambda _: self._forget(attempt))
         return attempt
 
+    def _make_room(self, payer: Link | None) -> bool:
+        """When all places are taken, whoever holds most gives one up, and gets no more."""
+        attempts = [
+            attempt for node_id, attempt in self._attempts.items() if node_id not in self._entry_points
+        ]
+        if len(attempts) < MAX_ATTEMPTS:
+            return True
+        held = Counter(attempt.payer for attempt in attempts)
+        oldest = max(attempts, key=lambda attempt: held[attempt.payer])
+        if held[oldest.payer] == held[payer]:
+            return False
+        self._cancel(oldest)
+        return True
+
+    def _cancel(self, attempt: _Attempt) -> None:
+        self._forget(attempt)
+        if attempt.task is not asyncio.current_task():
+            attempt.task.cancel()
+
     def _forget(self, attempt: _Attempt) -> None:
-        self._attempts = {node_id: other for node_id, other in self._attempts.items() if other is not attempt}
-        attempt.done.set()
+        if not attempt.done.is_set():
+            attempt.done.set()
+            del self._attempts[attempt.node_id]
+            self.signalling.forget(attempt.node_id)
 
     async def _pursue(
         self, contact: Contact, work: Callable[[Contact, _Attempt], Awaitable[None]], attempt: _Attempt
@@ -134,7 +144,7 @@ class Connector:
     async def _dial(self, contact: Contact, attempt: _Attempt) -> None:
         # An entry point is dialled where the operator said, whatever a stranger claims for its id.
         address: Address | None = self._entry_points.get(contact.id)
-        guard = self._operators_guard if address else await self.guard()
+        guard = self.reach.for_operator if address else await self.reach.for_strangers()
         address = address or contact.address
         assert address
         await self._introduce(await self._dialler.dial(address, guard), contact, attempt)
@@ -144,7 +154,7 @@ class Connector:
         await attempt.done.wait()
 
     async def _webrtc(self, contact: Contact, attempt: _Attempt) -> None:
-        channel = await self.signalling.open(contact, await self.guard())
+        channel = await self.signalling.open(contact, await self.reach.for_strangers())
         if is_offerer(self._rpc.me.id, contact.id):
             return await self._introduce(channel, contact, attempt)
         kept = False
@@ -155,26 +165,35 @@ class Connector:
                 await channel.close()
 
     def _on_dial_me(self, caller: Caller, _: Message) -> None:
-        if caller.contact.address and caller.contact.id not in self._attempts:
+        if caller.contact.address:
             self._when_unlinked(caller, Way.DIAL)
 
     def _on_offer_me(self, caller: Caller, _: Message) -> None:
-        if is_offerer(self._rpc.me.id, caller.contact.id) and caller.contact.id not in self._attempts:
+        if is_offerer(self._rpc.me.id, caller.contact.id) and caller.contact.id not in self._entry_points:
             self._when_unlinked(caller, Way.WEBRTC)
 
     def _when_unlinked(self, caller: Caller, way: Way) -> None:
-        async def start_if_dead() -> None:
-            if not await self._is_linked(caller.contact.id) and caller.contact.id not in self._attempts:
-                self._start(caller.contact, way)
+        node_id = caller.contact.id
 
-        if not self._links.get(caller.contact.id):
-            self._start(caller.contact, way)
+        async def start_if_dead() -> None:
+            if not await self._is_linked(node_id) and node_id not in self._attempts:
+                self._start(caller.contact, way, caller.link)
+
+        if node_id in self._attempts:
+            return
+        if not self._links.get(node_id):
+            self._start(caller.contact, way, caller.link)
         elif self._rpc.has_room(caller.link):
             self._rpc.charge(caller.link, self._tasks.spawn(start_if_dead()))
 
-    def _on_offer(self, contact: Contact) -> None:
-        if contact.id not in self._attempts:
-            self._start(contact, Way.WEBRTC)
+    def _on_offer(self, caller: Caller) -> bool:
+        """True if an attempt will answer it."""
+        if caller.contact.id in self._entry_points:
+            return False
+        attempt = self._attempts.get(caller.contact.id) or self._start(
+            caller.contact, Way.WEBRTC, caller.link
+        )
+        return attempt is not None and attempt.way is Way.WEBRTC
 
     async def _is_linked(self, node_id: bytes) -> bool:
         """Anyone can claim any id, so a link gives way to a new one only if it no longer answers."""
@@ -232,22 +251,24 @@ class Connector:
         return error is None
 
     def _our_dial_wins(self, other: Contact) -> bool:
+        """We are always dialling an entry point that we lack, so nobody gets to call us in its name."""
         attempt = self._attempts.get(other.id)
-        return attempt is not None and attempt.dialling and is_offerer(self._rpc.me.id, other.id)
+        dialling = other.id in self._entry_points or (attempt is not None and attempt.way is Way.DIAL)
+        return dialling and is_offerer(self._rpc.me.id, other.id)
 
     def _adopt(self, contact: Contact, channel: Channel, application: str) -> None:
         self._links.add(contact, channel, private=application.endswith(VISITOR))
         if attempt := self._attempts.get(contact.id):
-            self._forget(attempt)
-            if attempt.task is not asyncio.current_task():
-                attempt.task.cancel()
+            self._cancel(attempt)
 
     async def greet(self, websocket: Websocket, action: str, ip: str) -> bool:
         """Serve a websocket that someone opened to us. The listener sets the deadline."""
         with suppress(ConnectionError, DecodeError):
             if action == "connectivityRequest":
                 check = (await _receive(websocket)).check
-                await websocket.send(await answer_check(check, ip, self._dialler, await self.guard()))
+                await websocket.send(
+                    await answer_check(check, ip, self._dialler, await self.reach.for_strangers())
+                )
             if not action:
                 return await self._welcome(websocket)
             await websocket.receive()  # Official nodes take it for a failure if we hang up first.

@@ -25,6 +25,8 @@ class Delivery:
         self.part = part
         self.neighbours: dict[bytes, Link] = {}  # Oldest first.
         self.has_neighbour = asyncio.Event()
+        self.is_alone = asyncio.Event()
+        self.is_alone.set()
         self._rpc = rpc
         self._links = links
         self._held: deque[tuple[float, bytes, bytes, list[bytes]]] = deque(maxlen=MAX_HELD)
@@ -40,6 +42,7 @@ class Delivery:
             return
         self.neighbours[node_id] = link
         self.has_neighbour.set()
+        self.is_alone.clear()
         self._links.lock(link, self.part.id)
         since = monotonic() - HELD_SECONDS
         for received, wire, source, receivers in self._held:
@@ -55,6 +58,7 @@ class Delivery:
         self._links.unlock(link, self.part.id)
         if not self.neighbours:
             self.has_neighbour.clear()
+            self.is_alone.set()
         return True
 
     def pass_on(self, wire: bytes, source: bytes) -> None:
@@ -80,12 +84,17 @@ class Delivery:
         update = schema.UPDATE.request(part=self.part.id, neighbours=neighbours)
         return self._rpc.call(link, self.part.delivery_service, schema.UPDATE, update, UPDATE_SECONDS)
 
+    def _confirm(self, link: Link) -> Reply:
+        reply = self.ask(link)
+        reply.add_done_callback(lambda _: reply.result() is None and self.remove(link))
+        return reply
+
     async def hand_over(self, wire: bytes) -> None:
         """Return once a neighbour has read the message. The caller sets the deadline."""
         while True:
             await self.has_neighbour.wait()
             frame = self._frame(wire)
-            replies = [self.ask(link) for link in list(self.neighbours.values()) if link.send(frame)]
+            replies = [self._confirm(link) for link in list(self.neighbours.values()) if link.send(frame)]
             for reply in asyncio.as_completed(replies):
                 if await reply is not None:
                     return

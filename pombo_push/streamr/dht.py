@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from pombo_push.streamr import schema
@@ -22,6 +23,7 @@ from pombo_push.streamr.search import Searcher
 WALK_WIDTH = 8
 MAX_WALK_QUERIES = 40
 WALK_PATIENCE_SECONDS = 1.0  # A dead contact takes 10 s to fail; the walk goes on meanwhile.
+MAX_HANDED_OVER = 128  # In one go. Creators renew the rest within a minute.
 STORE_SECONDS = 1.0
 FETCH_SECONDS = 12.0  # An official node may search for 10 s.
 
@@ -54,18 +56,22 @@ class Dht:
         caller.link.is_contact = False
 
     def _add_contact(self, link: Link) -> None:
-        """A newcomer that is now among a key's keepers gets its records from the nearest of the others."""
-        if link.is_contact or link.private:
-            return
-        link.is_contact = True
-        me, everyone = self._rpc.me, [self._rpc.me, *self.contacts()]
-        for key in {self._stream_key, *self.records.keys()}:
-            keepers = closest(everyone, key)
-            if link.contact in keepers:
-                keepers.remove(link.contact)
-                for record in self.held(key):
-                    if record is self.own or (keepers[0] is me and not record.deleted):
-                        self._replicate(link, record)
+        link.is_contact = not link.private
+        if link.is_contact and not link.has_our_records:
+            link.has_our_records = True
+            for record in islice(self._records_due(link.contact), MAX_HANDED_OVER):
+                self._replicate(link, record)
+
+    def _records_due(self, newcomer: Contact) -> Iterator[Record]:
+        """A node that is now among a key's keepers gets its records from the nearest of the others."""
+        me, new = int.from_bytes(self._rpc.me.id), int.from_bytes(newcomer.id)
+        others = [int.from_bytes(contact.id) for contact in self.contacts() if contact is not newcomer]
+        for key in dict.fromkeys([self._stream_key, *self.records.keys()]):
+            point = int.from_bytes(key)
+            nearest = sorted([point ^ number for number in (me, *others)])[:BATCH]
+            if len(nearest) < BATCH or point ^ new < nearest[-1]:
+                ours_to_give = nearest[0] == point ^ me
+                yield from (r for r in self.held(key) if r is self.own or (ours_to_give and not r.deleted))
 
     async def walk(self, target: bytes) -> None:
         """Connect to the nodes nearest to an id, asking each for nearer ones."""
@@ -197,11 +203,11 @@ class Dht:
         """Hand others' records to the next nearest node, and say goodbye."""
         self.own = None
         others = self._links.routable()
-        for key in self.records.keys():  # noqa: SIM118 - Not a dict.
-            for heir in closest(others, key, 1):
-                for record in self.records.get(key):
-                    if link := self._links.get(heir.id):
-                        self._replicate(link, record)
+        keys = self.records.keys()
+        for record in islice((record for key in keys for record in self.records.get(key)), MAX_HANDED_OVER):
+            for heir in closest(others, record.key, 1):
+                if link := self._links.get(heir.id):
+                    self._replicate(link, record)
         for link in self._links:
             if link.is_contact:
                 self._rpc.notify(link, LAYER_0, schema.LEAVE)

@@ -48,6 +48,7 @@ class Link:
         self.kind = channel.kind
         self.private = private  # Passing through: not to be routed over, stored on or recommended.
         self.is_contact = False  # It takes part in layer 0.
+        self.has_our_records = False
         self.our_locks: set[str] = set()
         self.their_locks: set[int] = set()
         self.quiet = 0  # Keep-alive rounds since its last frame.

@@ -24,7 +24,7 @@ CLOSE_AFTER_ROUNDS = 5
 class Links:
     def __init__(self, rpc: Rpc, on_frame: Callable[[Link, bytes], None], *, visitor: bool) -> None:
         self.visitor = visitor
-        self.on_close: list[Callable[[Link], None]] = [rpc.fail_calls]
+        self.on_close: list[Callable[[Link], object]] = [rpc.fail_calls]
         self.backlog = Backlog(MAX_BACKLOG_BYTES, self._drop_slowest)
         self._rpc = rpc
         self._on_frame = on_frame

@@ -1,7 +1,8 @@
 """Being in the stream: staying listed, checking that newcomers find us, and receiving every message."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from pombo_push.streamr.bounded import wait_for_event
 from pombo_push.streamr.delivery import Delivery
@@ -40,7 +41,7 @@ class Member:
     @property
     def ready(self) -> bool:
         """An entry point answers newcomers itself. Any other node must be found through one."""
-        return not self._node.entry_points or any(not link.closed.is_set() for link in self._findable_through)
+        return self._node.is_entry_point or any(not link.closed.is_set() for link in self._findable_through)
 
     def receive(self, wire: bytes, source: bytes) -> None:
         if self._verifier.take(wire):
@@ -77,13 +78,13 @@ class Member:
         finally:
             self._findable_through.discard(link)
 
-    async def _repeat(self, job: Callable[[], Awaitable[None]]) -> None:
+    async def _repeat(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Run a job at every refresh, and at once after a new connection to an entry point."""
         due = asyncio.Event()
         self._due.append(due)
         while True:
             due.clear()
-            await job()
+            await asyncio.wait([self._node.tasks.spawn(job())])  # A fault in one round does not end them.
             await wait_for_event(due, self._node.config.timers.refresh)
 
     async def _list(self) -> None:

@@ -21,6 +21,7 @@ from pombo_push.streamr.links import Links
 from pombo_push.streamr.router import Router
 from pombo_push.streamr.rpc import Rpc
 
+ENOUGH_LINKS = 32
 _STREAM_MESSAGE = schema.type_url(schema.StreamMessage)
 
 Attend = Callable[[Link], Coroutine[Any, Any, None]]
@@ -33,6 +34,7 @@ class Node:
         self.config = config
         self.part = StreamPart(config.stream_id)
         self.entry_points = [Contact.new(entry.node_id, entry.address) for entry in config.other_entry_points]
+        self.is_entry_point = not self.entry_points or len(self.entry_points) < len(config.entry_points)
         self.problem = "connecting to the entry points"
         self.on_stream_message: Callable[[bytes, bytes], None] = lambda wire, source: None
         self.tasks = Tasks()
@@ -100,7 +102,8 @@ class Node:
         """Become known around our own id, then get to know a random part of the network."""
         await self.dht.walk(self.me.id)
         self.router.joined = any(self.links)
-        await self.dht.walk(os.urandom(NODE_ID_BYTES))
+        if len(self.links) < ENOUGH_LINKS:
+            await self.dht.walk(os.urandom(NODE_ID_BYTES))
 
     async def close(self) -> None:
         await self.tasks.stop()

@@ -26,8 +26,7 @@ class Publisher:
         self._node = node
         self._delivery = delivery
         self._trying: dict[bytes, asyncio.Task[None]] = {}
-        self._lost = asyncio.Event()
-        node.links.on_close.append(self._on_close)
+        node.links.on_close.append(delivery.remove)
 
     def start(self) -> None:
         self._node.start(self._attend)
@@ -41,18 +40,13 @@ class Publisher:
     async def publish(self, wire: bytes) -> None:
         await self._delivery.hand_over(wire)
 
-    def _on_close(self, link: Link) -> None:
-        if self._delivery.remove(link):
-            self._lost.set()
-
     async def _attend(self, entry: Link | None) -> None:
         node, timers = self._node, self._node.config.timers
         pause = timers.first_retry
         while True:
-            while self._delivery.neighbours:
+            if self._delivery.neighbours:
                 pause = timers.first_retry
-                self._lost.clear()
-                await self._lost.wait()
+                await self._delivery.is_alone.wait()
             node.problem = "no node that subscribes to the stream was found"
             if entry:
                 await asyncio.wait([self._try(entry.contact)], timeout=HEAD_START_SECONDS)

@@ -71,7 +71,8 @@ class Router:
         if payer and not self._rpc.has_room(payer):
             return 0
         hops = self._next_hops(parcel, avoid)
-        is_ours = payer is None
+        if is_ours := payer is None:
+            hops = [hop for hop in hops if self._rpc.has_room(hop)]
         if hops and hops[0].contact.id == parcel.target and (method is not SEARCH or not is_ours):
             count = 1
         else:
@@ -109,8 +110,7 @@ class Router:
 
         reply: asyncio.Future[Message] = self._rpc.call(hop, LAYER_0, method, parcel, HOP_SECONDS)
         reply.add_done_callback(on_receipt)
-        if payer:
-            self._rpc.charge(payer, reply)
+        self._rpc.charge(payer or hop, reply)  # Our own parcels wait at the cost of the hop that is slow.
 
     def _on_route(self, caller: Caller, parcel: Message) -> Message:
         if not self.is_new(parcel):

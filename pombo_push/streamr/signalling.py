@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from pombo_push.net.guard import Guard
 from pombo_push.streamr import schema
-from pombo_push.streamr.bounded import put_newest
 from pombo_push.streamr.config import PeerConfig
 from pombo_push.streamr.contact import Contact
 from pombo_push.streamr.ids import is_offerer
@@ -30,6 +29,7 @@ MAX_DESCRIPTION_BYTES = 8192
 class _Exchange:
     """What one node has sent us for one connection. Routing can reorder it, so candidates may come first."""
 
+    in_use: bool = False  # By a connection attempt, and those are limited.
     connection: str = ""
     description: str = ""
     described: asyncio.Event = field(default_factory=asyncio.Event)
@@ -38,7 +38,7 @@ class _Exchange:
 
 class Signalling:
     def __init__(
-        self, config: PeerConfig, rpc: Rpc, router: Router, on_offer: Callable[[Contact], None]
+        self, config: PeerConfig, rpc: Rpc, router: Router, on_offer: Callable[[Caller], bool]
     ) -> None:
         self._config = config
         self._rpc = rpc
@@ -70,8 +70,6 @@ class Signalling:
         except BaseException:
             await channel.close()
             raise
-        finally:
-            self._exchanges.pop(contact.id, None)
         return channel
 
     async def _offer(self, channel: "DataChannel", contact: Contact, exchange: _Exchange) -> None:
@@ -102,18 +100,23 @@ class Signalling:
         finally:
             adding.cancel()
 
+    def forget(self, node_id: bytes) -> None:
+        """The attempt to connect to this node has ended."""
+        self._exchanges.pop(node_id, None)
+
     def _exchange(self, node_id: bytes) -> _Exchange:
-        exchange = self._exchanges.get(node_id) or _Exchange()
-        put_newest(self._exchanges, node_id, exchange, MAX_EXCHANGES)
+        exchange = self._exchanges.setdefault(node_id, _Exchange())
+        exchange.in_use = True
         return exchange
 
     def _on_offer(self, caller: Caller, offer: Message) -> None:
-        if is_offerer(caller.contact.id, self._rpc.me.id) and offer.ByteSize() <= MAX_DESCRIPTION_BYTES:
-            exchange = self._exchange(caller.contact.id)
-            if not exchange.description:
+        node_id = caller.contact.id
+        if is_offerer(node_id, self._rpc.me.id) and offer.ByteSize() <= MAX_DESCRIPTION_BYTES:
+            if not self._start_answering(caller):
+                return
+            if not (exchange := self._exchange(node_id)).description:
                 exchange.connection, exchange.description = offer.connection, offer.sdp
                 exchange.described.set()
-            self._start_answering(caller.contact)
 
     def _on_answer(self, caller: Caller, answer: Message) -> None:
         exchange = self._exchanges.get(caller.contact.id)
@@ -122,6 +125,11 @@ class Signalling:
             exchange.described.set()
 
     def _on_candidate(self, caller: Caller, candidate: Message) -> None:
-        waiting = self._exchange(caller.contact.id).candidates
+        node_id = caller.contact.id
+        if node_id not in self._exchanges and len(self._exchanges) >= MAX_EXCHANGES:
+            # Candidates whose offer never came are all that can pile up, and must displace only each other.
+            unused = (other for other, exchange in self._exchanges.items() if not exchange.in_use)
+            self._exchanges.pop(next(unused, node_id), None)
+        waiting = self._exchanges.setdefault(node_id, _Exchange()).candidates
         if not waiting.full() and len(candidate.line) <= MAX_CANDIDATE_BYTES:
             waiting.put_nowait((hash(candidate.connection), candidate.line))

@@ -9,11 +9,11 @@ from itertools import pairwise
 
 import pytest
 
-from pombo_push.streamr import connector, link, links, schema, websocket
-from pombo_push.streamr.config import Address
+from pombo_push.streamr import connector, link, links, reach, schema, websocket
+from pombo_push.streamr.config import Address, EntryPoint
 from pombo_push.streamr.contact import Contact
 from pombo_push.streamr.schema import LAYER_0, HandshakeError, RpcError
-from tests.support import eventually
+from tests.support import eventually, free_port
 from tests.support.streamr import PART, PATIENT, message_frame, publish, rpc_frame, signed
 
 
@@ -163,7 +163,7 @@ async def test_a_flood_gives_way_to_other_tasks_and_connections(network):
     assert max(later - earlier for earlier, later in pairwise(counts)) <= 3
 
 
-async def test_requests_to_be_dialled_are_bounded(network):
+async def test_requests_to_be_dialled_are_bounded_and_shared_fairly(network):
     relay = await network.subscriber()
     stranger = await network.stranger(relay.entry_point)
     open_now = set()
@@ -180,8 +180,11 @@ async def test_requests_to_be_dialled_are_bounded(network):
     for _ in range(3 * connector.MAX_ATTEMPTS):
         sender = Contact.new(os.urandom(20), address)
         await stranger.route(relay.node_id, schema.WEBSOCKET_CONNECTOR, schema.DIAL_ME, sender)
-    await publish(relay.entry_point, b"1")
     await eventually(lambda: len(open_now) == connector.MAX_ATTEMPTS)
+    honest, other_link = await network.subscriber(), await network.stranger(relay.entry_point)
+    sender = Contact.new(honest.node_id, honest.entry_point.address)
+    await other_link.route(relay.node_id, schema.WEBSOCKET_CONNECTOR, schema.DIAL_ME, sender)
+    await eventually(lambda: honest.status().connections and len(open_now) == connector.MAX_ATTEMPTS - 1)
     await relay.__aexit__()
     await eventually(lambda: not open_now)
 
@@ -195,3 +198,36 @@ async def test_one_links_searches_are_bounded_and_leave_room_for_another(network
     )
     assert any(reply.error == RpcError.SERVER for reply in replies)
     assert not other.HasField("error")
+
+
+async def test_names_that_never_resolve_tie_up_a_bounded_number_of_look_ups(network):
+    names = []
+
+    async def never(host, port):
+        names.append(host)
+        await asyncio.Event().wait()
+
+    relay = await network.subscriber(resolver=never)
+    stranger = await network.stranger(relay.entry_point)
+    for number in range(200):
+        sender = Contact.new(os.urandom(20), Address(f"{number}.test", 1, tls=False))
+        await stranger.route(relay.node_id, schema.WEBSOCKET_CONNECTOR, schema.DIAL_ME, sender)
+    assert len(names) == reach.MAX_LOOKUPS
+
+
+async def test_nobody_can_call_in_the_name_of_an_entry_point_that_is_down(network):
+    down = EntryPoint(os.urandom(20), Address("127.0.0.1", free_port(), tls=False))
+    relay = await network.subscriber(down, wait=False)
+    await eventually(lambda: "cannot be connected to" in relay.status().reason)
+    impostor = await network.stranger(relay.entry_point, node_id=down.node_id)
+    assert impostor.welcome.HasField("error")
+    assert relay.status().entry_points_connected == 0
+
+
+async def test_replies_that_are_never_acknowledged_do_not_pile_up(network):
+    relay = await network.subscriber()
+    stranger = await network.stranger(relay.entry_point)
+    await asyncio.gather(
+        *(stranger.route(relay.node_id, PART.discovery_service, schema.PING) for _ in range(500))
+    )
+    assert len(relay._node.rpc._pending) < 200

@@ -57,7 +57,7 @@ async def test_the_entry_points_decide_what_strangers_may_have_us_dial(hosts, sc
     """The node is never started, so it dials nothing."""
     entries = tuple(EntryPoint(os.urandom(20), Address(host, 1, tls=False)) for host in hosts)
     node = Node(PeerConfig(STREAM, entries, resolver=resolve), None, print, member=True)
-    assert (await node.connector.guard()).scopes == scopes
+    assert (await node.connector.reach.for_strangers()).scopes == scopes
     await node.close()
 
 

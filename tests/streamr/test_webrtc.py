@@ -63,7 +63,9 @@ def test_any_candidate_line_is_checked_or_dropped(words):
 async def test_a_candidate_is_sent_to_only_if_the_guard_allows(network, silent_port, trickled, allowed):
     relay = await network.subscriber()
     # Gathering stays on loopback either way; only the verdict on the candidate differs.
-    relay._node.connector._guard = type("Fixed", (Guard,), {"allows": lambda *_: allowed})(LOOPBACK.scopes)
+    relay._node.connector.reach._guard = type("Fixed", (Guard,), {"allows": lambda *_: allowed})(
+        LOOPBACK.scopes
+    )
     stranger = await network.stranger(relay.entry_point, node_id=id_that(offers_to=relay.node_id))
     line, sdp = candidate(*silent_port.getsockname()), await an_offer()
     if trickled:

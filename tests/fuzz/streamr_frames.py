@@ -1,0 +1,24 @@
+"""Fuzzes everything that a connected node can send, with atheris. Not part of the test suite.
+
+    pip install atheris
+    scripts/loopback-only python -m tests.fuzz.streamr_frames -max_total_time=300
+
+Keep each finding as a case in tests/streamr/test_frames.py, which runs the same target.
+"""
+
+import asyncio
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["pombo_push.streamr", "pombo_push.protocol", "aiortc.sdp"]):
+    from tests.support.frames import SEEDS, feed
+
+if __name__ == "__main__":
+    with asyncio.Runner() as runner, tempfile.TemporaryDirectory() as corpus:
+        for number, seed in enumerate(SEEDS):
+            Path(corpus, str(number)).write_bytes(seed)
+        atheris.Setup([*sys.argv, corpus], lambda data: runner.run(feed(data)))
+        atheris.Fuzz()
