@@ -105,8 +105,11 @@ def test_the_relays_settings_apply_and_show_in_failures(pombo):
 
 
 async def test_a_real_browsers_endpoint_is_never_looked_up(pombo, monkeypatch):
-    def look_up(*_, **__):
-        raise AssertionError("the kit asked the system's resolver")
+    looked_up = []
+
+    def look_up(host, *_, **__):
+        looked_up.append(host)
+        raise OSError
 
     async with Client(**pombo.client_options) as client:
         await client.connected()
@@ -114,6 +117,7 @@ async def test_a_real_browsers_endpoint_is_never_looked_up(pombo, monkeypatch):
         await client.register(WebPushKeys().subscription("https://web.push.apple.com/made-up"), GARDEN)
         await client.wake(GARDEN)
     assert "accepted" not in str(await eventually(lambda: pombo.counts().pushes))
+    assert looked_up == []
 
 
 @pytest.mark.pombo(relays=2)

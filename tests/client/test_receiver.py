@@ -102,7 +102,7 @@ async def test_the_next_node_is_tried_after(emulators, options, node, fault):
     broken = await emulators.add_storage_node()
     broken.script(fault, times=ALWAYS)
     node.store(OPEN.stream_id, "hello")
-    receiver = Receiver(**options, timeout=2)
+    receiver = Receiver(**options)
     receiver.follow(OPEN, since=0, storage_urls=[broken.url, node.url])
     assert contents(await receiver.receive(wake(OPEN))) == ["hello"]
 

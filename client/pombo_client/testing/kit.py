@@ -217,12 +217,11 @@ class Kit:
         return settings_from({**_FOR_TESTS, **made, **self.emulators.settings(), **self._given, **places})
 
     async def _start_relay(self, settings: Settings) -> Relay:
+        fake = None if settings.redis_url else FakeAsyncRedis(server=self._fake_redis, socket_timeout=None)
         relay = Relay(
             # Given a stream and no entry point, a relay would join the public network.
             replace(settings, push_stream_id=None),
-            redis=None
-            if settings.redis_url
-            else FakeAsyncRedis(server=self._fake_redis, socket_timeout=None),
+            redis=fake,
             redis_prefix=self._prefix,
             admin_port=settings.admin_port if "ADMIN_PORT" in self._given and not self.relays else 0,
             pace=self._pace,

@@ -73,7 +73,8 @@ def where_it_stopped(
     if not total.messages["registration"]:
         return "before the relay: no registration reached it"
     if not recent.messages["wake"]:
-        return "before the relay: no new wake reached it"
+        merged = ", and earlier wakes have merged into one push" if total.wakes["merged"] else ""
+        return f"before the relay: no new wake reached it{merged}"
     if woken and not set(tags) & set(woken):
         mine = f"is registered for {', '.join(sorted(tags))}" if tags else "was not registered by the kit"
         return f"at the relay: the wake was for {', '.join(sorted(woken))}, and this device {mine}"
