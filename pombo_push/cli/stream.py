@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import asdict
 from pathlib import Path
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 DEFAULT_PATH = "/push"
 DEFAULT_MAX_COST = 2.0  # POL. It keeps a faulty or lying RPC from emptying the account under --yes.
-MAX_KEY_FILE_CHARACTERS = 1024
+MAX_KEY_FILE_BYTES = 1024
 
 app = typer.Typer(help="Register and check the push stream on Polygon.", no_args_is_help=True)
 
@@ -116,10 +117,11 @@ def _owner_key(file: Path | None) -> PrivateKey:
         text = typer.prompt("The owner's private key (not shown)", hide_input=True, err=True)
     else:
         try:
-            with file.open(encoding="utf-8-sig", errors="replace") as opened:
-                text = opened.read(MAX_KEY_FILE_CHARACTERS)
+            with file.open("rb") as opened:
+                data = opened.read(MAX_KEY_FILE_BYTES)
         except OSError as error:
             raise ConfigError(f"--owner-key-file cannot be read: {error.strerror}") from None
+        text = data.decode(json.detect_encoding(data), "replace")  # PowerShell's `>` saves UTF-16.
     try:
         return parse_private_key(text)
     except ConfigError as error:

@@ -177,8 +177,9 @@ def test_an_empty_account_is_told_the_amount(anvil, tmp_path):
         stream("create", *KEY_FILE, "-y")
 
 
-def test_a_key_file_may_come_from_notepad(owner, tmp_path):
-    (tmp_path / "owner.key").write_bytes(f"\ufeff {owner.key.to_hex().upper()} \r\n\r\n".encode())
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_key_file_may_come_from_windows(owner, tmp_path, encoding):
+    (tmp_path / "owner.key").write_bytes(f" {owner.key.to_hex().upper()} \r\n\r\n".encode(encoding))
     assert stream("create", *KEY_FILE, "-y").exit_code == 0
 
 
