@@ -7,7 +7,7 @@ from bench.relay import OURS
 from bench.report import SenderCost
 from bench.sink import PROVIDERS
 
-_WIDTH, _MARGIN, _BARS_START, _LONGEST_BAR, _ROW = 720, 20, 220, 420, 24
+_WIDTH, _MARGIN, _BARS_START, _LONGEST_BAR, _ROW = 720, 20, 250, 385, 24
 _STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 .strong { font-weight: 600 } .title { font-size: 16px }

@@ -20,7 +20,7 @@ def mixed(rig: Rig, report: Report) -> None:
     with Relay(rig).started() as relay, start_peer(rig, IN_TURN, few) as in_turn:
         relay.register(audience)
         results = rig.in_turn(
-            {"ours": partial(relay.fan_out, audience), "in turn": in_turn.fan_out}, rounds=5
+            {"ours": partial(relay.fan_out, audience), "in turn": in_turn.fan_out}, rounds=3
         )
     ours, slow = duration(results["ours"]), duration(results["in turn"]) * audience.size / few.size
     report.under(f"{audience.size:,} mixed devices: wake to last reply", ours, 0.5, "{:.3f} s")

@@ -56,7 +56,7 @@ def _take_turns(rig: Rig, relay: Relay, audience: Audience, with_libraries: bool
                 runners[peer.label] = peers.enter_context(start_peer(rig, peer, audience)).fan_out
             if provider == "apns":
                 runners[FLOOR] = partial(h2load, rig, audience)
-        return rig.in_turn(runners, rounds=5)
+        return rig.in_turn(runners, rounds=3 if with_libraries else 5)
 
 
 def _several(fan_out: Callable[[], Sample]) -> Sample:

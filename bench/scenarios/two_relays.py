@@ -19,8 +19,8 @@ _TAGS = 16
 
 
 def sharing(rig: Rig, report: Report) -> None:
-    """Two relays on one Redis against one relay, with 16 tags of 2,000 devices woken at once."""
-    audiences = [Audience(tag, rig.scaled(2000)) for tag in ALL_TAGS[:_TAGS]]
+    """Two relays on one Redis against one relay, with 16 tags of 1,000 devices woken at once."""
+    audiences = [Audience(tag, rig.scaled(1000)) for tag in ALL_TAGS[:_TAGS]]
     with ExitStack() as stack:
         _, wake_one = _fleet(rig, stack, 1, audiences)
         pair, wake_pair = _fleet(rig, stack, 2, audiences)
