@@ -93,7 +93,8 @@ class Intake:
             if not self.problem and not self._held:
                 self._journal.forget_old(self.last_round)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._arrived.wait(), _PROBE_SECONDS)
+                    async with asyncio.timeout(_PROBE_SECONDS):
+                        await self._arrived.wait()
 
     async def flush(self) -> None:
         """Write what is held now. Raises `Unavailable`, or `ConfigError` if Redis has never let us in."""

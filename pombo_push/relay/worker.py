@@ -6,6 +6,7 @@ When Redis fails, a worker just lets go: an unfinished job stays in Redis, and t
 import asyncio
 import json
 from collections.abc import Callable
+from contextlib import suppress
 
 from pombo_push.errors import PomboError
 from pombo_push.protocol.messages import Payload
@@ -18,6 +19,7 @@ _READING_AT_ONCE = 4
 """Fan-outs whose pages interleave, so that a small tag does not wait for a huge one."""
 _WAIT_SECONDS = 2.0
 _PAUSE_SECONDS = 0.2
+_RENEWALS_PER_LEASE = 3
 
 
 class Worker:
@@ -101,8 +103,18 @@ class Worker:
         return FanOut(job, Payload(job.shelf.tag, channel_type, int(now * 1000)), now - age)
 
     async def _retry(self, job: Job, payload: Payload, devices: list[Device]) -> None:
-        try:
-            async with asyncio.TaskGroup() as pages:
-                self._delivery.start(pages, FanOut(job, payload, payload.timestamp / 1000), devices)
-        except* PomboError:
-            pass
+        async with asyncio.TaskGroup() as helpers:
+            renewing = helpers.create_task(self._renew(job, payload, devices))
+            try:
+                async with asyncio.TaskGroup() as pages:
+                    self._delivery.start(pages, FanOut(job, payload, payload.timestamp / 1000), devices)
+            except* PomboError:
+                pass
+            renewing.cancel()
+
+    async def _renew(self, job: Job, payload: Payload, devices: list[Device]) -> None:
+        """At a slow service a page outlasts its lease, and would be sent again while it is under way."""
+        while True:
+            await asyncio.sleep(self._schedule.lease / _RENEWALS_PER_LEASE)
+            with suppress(PomboError):
+                await self._schedule.renew_retries(job, payload, devices)

@@ -15,7 +15,7 @@ from redis.exceptions import AuthenticationError, ResponseError
 
 from pombo_push.errors import ConfigError
 from pombo_push.store.address import RedisAddress, Topology
-from pombo_push.store.database import DEADLINE_SECONDS, FAILURES, Client, explain
+from pombo_push.store.database import DEADLINE_SECONDS, FAILURES, Client, explain, keeping_cancellation
 
 _OLDEST_VERSION = (6, 2)
 _MAX_CONNECTIONS = 2048
@@ -85,7 +85,7 @@ async def _follow_primary(sentinels: Sentinel, service: str, client: Redis) -> N
     """A replaced primary can go on taking writes, all of which are thrown away when it is demoted."""
     known = None
     while True:
-        with suppress(ConfigError, *FAILURES):
+        with suppress(ConfigError, *FAILURES), keeping_cancellation():
             before, known = known, await sentinels.discover_master(service)
             if before not in (None, known):
                 await client.connection_pool.disconnect()

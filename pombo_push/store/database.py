@@ -2,6 +2,8 @@
 
 import asyncio
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from typing import Any
 
@@ -52,6 +54,19 @@ def explain(error: Exception) -> ConfigError | Unavailable:
     return Unavailable(next(known, f"Redis refused a command ({type(error).__name__})"))
 
 
+@contextmanager
+def keeping_cancellation() -> Iterator[None]:
+    """redis-py sends under `wait_for`, which on Python 3.11 can swallow a cancellation."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
+
+
 class Database:
     def __init__(self, client: Client, prefix: str, key_check: str) -> None:
         self.client = client
@@ -66,7 +81,8 @@ class Database:
         """Run a method of the client within the deadline, plus `wait` for one that blocks."""
         try:
             async with asyncio.timeout(DEADLINE_SECONDS + wait):
-                return await getattr(self.client, command)(*arguments, **options)
+                with keeping_cancellation():
+                    return await getattr(self.client, command)(*arguments, **options)
         except FAILURES as error:
             raise explain(error) from error
 

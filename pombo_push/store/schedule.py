@@ -20,8 +20,6 @@ from pombo_push.store.registry import NO_MARK, Mark
 
 LEASE_SECONDS = 10.0
 """A relay that has not ticked for this long is dead, and the others take over its jobs."""
-_RETRY_LEASE = 1.8
-"""In leases. A lease on retries is not renewed, so it must outlast a push's deadline."""
 _GROUP = "relays"
 _NONCE = slice(HEADER.size, HEADER.size + 12)
 _PENALTY = slice(6, HEADER.size)
@@ -54,17 +52,16 @@ class Woken(NamedTuple):
 
 
 class Job(NamedTuple):
-    """One shelf to wake in one lane, and our hold on it: a stream entry, or a lease on some retries."""
+    """One shelf to wake in one lane, and our hold on it: a stream entry, or none for retries."""
 
     shelf: Shelf
     lane: Lane
     entry: str = ""
-    lease_end: str = ""
 
     @classmethod
-    def named(cls, name: bytes, entry: str = "", lease_end: str = "") -> "Job":
+    def named(cls, name: bytes, entry: str = "") -> "Job":
         shelf, _, lane = name.rpartition(b":")
-        return cls(Shelf.named(shelf), Lane(lane.decode()), entry, lease_end)
+        return cls(Shelf.named(shelf), Lane(lane.decode()), entry)
 
     @property
     def name(self) -> str:
@@ -155,11 +152,11 @@ class Schedule:
         await self._database.run("leave", relay)
 
     async def take_retries(self, service: Service, limit: int) -> tuple[Job, Payload, list[Device]] | None:
-        reply = await self._database.run("take_retries", service, limit, _ms(_RETRY_LEASE * self.lease))
+        reply = await self._database.run("take_retries", service, limit, _ms(self.lease))
         if not reply:
             return None
-        name, wake, lease_end, *rest = reply
-        job = Job.named(name, lease_end=lease_end.decode())
+        name, wake, *rest = reply
+        job = Job.named(name)
         channel_type, timestamp = wake.decode().split()
         devices = [
             Device(device_id, record, subscription, attempts)
@@ -167,6 +164,11 @@ class Schedule:
             if (subscription := self._keyring.open(device_id, record, HEADER.size)) is not None
         ]
         return job, Payload(job.shelf.tag, ChannelType(channel_type), int(timestamp)), devices
+
+    async def renew_retries(self, job: Job, payload: Payload, devices: Sequence[Device]) -> None:
+        """Keep what `take_retries` gave us from falling due again, for another lease."""
+        ids = (device.id for device in devices)
+        await self._database.run("renew_retries", job.name, _wake_of(payload), _ms(self.lease), *ids)
 
     async def settle(
         self, job: Job, payload: Payload, page: Sequence[Device], changes: Settlement, today: int
@@ -189,7 +191,7 @@ class Schedule:
         )
         removed = await self._database.run(
             "settle",
-            *(job.name, f"{payload.channel_type} {payload.timestamp}", job.entry, job.lease_end),
+            *(job.name, _wake_of(payload), job.entry),
             *(
                 ID_BYTES,
                 good_standing(today),
@@ -209,6 +211,10 @@ class Schedule:
     async def backlog(self) -> Backlog:
         age_ms, *counts = await self._database.run("backlog", _ms(self.lease))
         return Backlog(age_ms / 1000, *counts)
+
+
+def _wake_of(payload: Payload) -> str:
+    return f"{payload.channel_type} {payload.timestamp}"
 
 
 def _ms(seconds: float) -> int:

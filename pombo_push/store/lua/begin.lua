@@ -1,9 +1,11 @@
 -- uses: lanes
 -- job, stream entry, the lane's interval in ms
--- Returns the channel type and the oldest wake's age in ms, or nothing if the entry was taken back.
+-- Returns the channel type and the oldest wake's age in ms, or nothing if the entry is not ours to begin.
 local job, entry, interval = take(), take(), tonumber(take())
 local stream = root .. 'jobs:' .. service_of(job)
 if #call('XRANGE', stream, entry, entry) == 0 then return false end
+-- Around a failover both servers can hand out one entry. It belongs to whoever began it first.
+if call('HEXISTS', root .. 'running', job .. ':' .. entry) == 1 then return false end
 local pending = call('HGET', root .. 'pending', job)
 if not pending then
   call('XACK', stream, GROUP, entry)

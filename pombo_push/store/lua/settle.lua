@@ -1,11 +1,11 @@
 -- uses: shelves lanes owed
--- job, wake, stream entry or '', lease end or '', id length, the standing of a device that accepted today,
+-- job, wake, stream entry ('' for retries), id length, the standing of a device that accepted today,
 -- the ids that accepted and the ids that are no longer owed (each joined), then (kind, id, a, b)*:
 --   retry:  delay in ms, attempts
 --   strike: nonce of the record that failed, new standing
 --   remove: nonce of the record that failed, masked time after which a registration saves it (0: none)
 -- Returns the number of devices removed.
-local job, wake, entry, lease_end, id_bytes, standing = take(), take(), take(), take(), tonumber(take()), take()
+local job, wake, entry, id_bytes, standing = take(), take(), take(), tonumber(take()), take()
 local shelf = string.match(job, '(.*):')
 local devices, owed = keyed .. 'devices:' .. shelf, keyed .. 'owed:' .. job
 
@@ -17,11 +17,12 @@ local function set_standing(id, record, new)
   call('HSET', devices, id, string.sub(record, 1, ACCEPTED - 1) .. new .. string.sub(record, HEADER + 1))
 end
 
--- A newer fan-out of this job, or another relay's lease, has the last word on what is owed.
+-- A newer fan-out of this job has the last word on what is owed.
 local newest = call('HGET', root .. 'newest', job) == entry
+local same_wake = call('HGET', keyed .. 'owed-wakes', job) == wake
 local function ours(id)
   if entry ~= '' then return newest end
-  return math.floor((call('ZSCORE', owed, id) or 0) / ATTEMPTS) == tonumber(lease_end)
+  return same_wake and call('ZSCORE', owed, id)
 end
 
 -- A registration that came while the push was under way outranks the push's result.
