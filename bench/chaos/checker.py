@@ -17,6 +17,8 @@ import sys
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +57,7 @@ def _answers(wakes: list[int], pushes: list[tuple[int, int]]) -> tuple[list[int]
 
 def judge(folder: Path, patience_ms: float) -> dict[str, Any]:
     wakes: defaultdict[Lane, list[int]] = defaultdict(list)
-    for tag, channel_type, sent in sorted(_records(folder / "wakes.jsonl")):
+    for tag, channel_type, sent in _records(folder / "wakes.jsonl"):
         wakes[_lane(tag, channel_type)].append(sent)
     for times in wakes.values():
         times.sort()
@@ -81,6 +83,10 @@ def judge(folder: Path, patience_ms: float) -> dict[str, Any]:
     return {
         "devices": len(devices),
         "accepted_wakes": sum(map(len, wakes.values())),
+        # No later wake in the lane could have covered up the loss of one of these.
+        "wakes_that_stood_alone": sum(
+            later - sent > patience_ms for times in wakes.values() for sent, later in pairwise([*times, inf])
+        ),
         "owed": delays.total() + lost.total(),
         "pushes": sum(map(len, pushes.values())),
         "repeats": repeats,

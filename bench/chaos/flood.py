@@ -16,7 +16,7 @@ from coincurve import PrivateKey
 from bench.chaos.stage import Device, Stage
 from bench.chaos.watch import Memory, Stopwatch
 from pombo_push.protocol.tags import ALL_TAGS
-from pombo_push.streamr.contact import StreamPart
+from pombo_push.streamr.ids import StreamPart
 from tests.support.fleet import metrics
 from tests.support.messages import sealed, wake
 from tests.support.redis_servers import RedisServer

@@ -14,7 +14,7 @@ from statistics import median
 from typing import Any
 
 from bench.chaos.sink import KINDS, Push
-from bench.chaos.stage import Device, Stage
+from bench.chaos.stage import Device, Stage, not_before
 from bench.chaos.watch import Memory, Stopwatch
 from pombo_push.protocol.tags import ALL_TAGS
 from tests.support.redis_servers import RedisServer
@@ -37,7 +37,7 @@ async def _press(stage: Stage, seconds: float, chance: random.Random) -> None:
     lanes, started = chance.sample(_LANES, len(_LANES)), time.monotonic()
     async with asyncio.TaskGroup() as tasks:
         for number, lane in enumerate(islice(cycle(lanes), int(seconds / _LANE_SECONDS * len(lanes)))):
-            await asyncio.sleep(started + number * _LANE_SECONDS / len(lanes) - time.monotonic())
+            await not_before(started + number * _LANE_SECONDS / len(lanes))
             tasks.create_task(stage.wake(*lane))
 
 

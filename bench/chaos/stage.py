@@ -29,6 +29,12 @@ _REGISTRATIONS_AT_ONCE = 500
 _POLL_SECONDS = 0.2
 
 
+async def not_before(moment: float) -> None:
+    """Yields to the loop only if it has to wait, so that a sender that has fallen behind catches up."""
+    if (wait := moment - time.monotonic()) > 0:
+        await asyncio.sleep(wait)
+
+
 class Device(NamedTuple):
     name: str
     tag: str
@@ -137,13 +143,14 @@ class Stage:
             return True
         return False
 
-    async def drain(self, timeout: float) -> None:
-        """Wait until the relays say that nothing is owed, or give up: the checker has the last word."""
+    async def drain(self, timeout: float) -> bool:
+        """Wait until the relays say that nothing is owed. False if they never do."""
         deadline, quiet = time.monotonic() + timeout, 0
         # An idle relay learns within a second that Redis has lost writes, so one quiet look is not enough.
         while quiet < 2 / _POLL_SECONDS and time.monotonic() < deadline:
             quiet = quiet + 1 if await self.idle() else 0
             await asyncio.sleep(_POLL_SECONDS)
+        return quiet > 0
 
     async def idle(self) -> bool:
         gauges = ("backlog_jobs", "running_jobs", "retries_owed", "pushes_under_way")

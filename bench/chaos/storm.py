@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bench.chaos.faults import Faults, trouble_services
-from bench.chaos.stage import Device, Stage
+from bench.chaos.stage import Device, Stage, not_before
 from pombo_push.protocol.tags import ALL_TAGS
 from tests.support.redis_servers import Group, sentinel_group
 
@@ -23,7 +23,8 @@ _BURST_SECONDS = 2.0
 _WAKES_PER_BURST = 5
 _CROWDED_TAGS = 4
 """These get a fifth of the devices, so that their fan-outs take several pages."""
-_SERVICE_SHARES = {"fcm": 2, "apns": 1, "webpush": 1}
+_SERVICE_SHARES = {"fcm": 4, "apns": 3, "webpush": 1}
+"""Web Push costs ten times the CPU, at the relay and at the sink."""
 _GONE_SHARE = 0.02
 _LATE_SHARE = 0.02
 """Of the devices; they register during the faults."""
@@ -101,14 +102,14 @@ async def _send_wakes(stage: Stage, wakes: list[Wake]) -> None:
     started = time.monotonic()
     async with asyncio.TaskGroup() as tasks:
         for wake in wakes:
-            await asyncio.sleep(started + wake.at - time.monotonic())
+            await not_before(started + wake.at)
             tasks.create_task(send(wake))
 
 
 async def _register_late(stage: Stage, devices: list[Device], seconds: float) -> None:
     started = time.monotonic()
     for number, device in enumerate(devices):
-        await asyncio.sleep(started + seconds * number / len(devices) - time.monotonic())
+        await not_before(started + seconds * number / len(devices))
         await stage.register([device])
 
 
@@ -166,8 +167,8 @@ async def run(folder: Path, seed: int, plan: Plan = FULL) -> dict[str, Any]:
                 await _send_wakes(stage, timetable(plan, chance("wakes")))
                 troubles.cancel()
             await stage.fleet.linked()
-            await stage.drain(plan.patience)
             result = {
+                "nothing_left_in_redis": await stage.drain(plan.patience),
                 "faults": dict(done),
                 "service_faults": dict(sum((sink.faulted for sink in stage.sinks.values()), Counter())),
                 "wakes": dict(stage.wakes),
@@ -178,4 +179,5 @@ async def run(folder: Path, seed: int, plan: Plan = FULL) -> dict[str, Any]:
             planted = await stage.check(plan.patience)
     control = {name: planted[name] for name in ("passed", "lost_wakes", "live_devices_removed")}
     caught = not control["passed"] and control["lost_wakes"] >= 2 and control["live_devices_removed"] >= 1
-    return {**result, "with_planted_faults": control, "passed": result["checker"]["passed"] and caught}
+    passed = result["checker"]["passed"] and result["nothing_left_in_redis"] and caught
+    return {**result, "with_planted_faults": control, "passed": passed}

@@ -8,7 +8,7 @@ from itertools import cycle, islice
 from typing import Any
 
 from bench.chaos.sink import Push, now_ms
-from bench.chaos.stage import Device, Stage
+from bench.chaos.stage import Device, Stage, not_before
 from bench.processes import memory_mb
 from tests.support.redis_servers import RedisServer
 
@@ -62,7 +62,7 @@ class Stopwatch:
         started, wakes = time.monotonic(), int(seconds * rate)
         async with asyncio.TaskGroup() as tasks:
             for number, tag in enumerate(islice(cycle(self._tags), wakes)):
-                await asyncio.sleep(started + number / rate - time.monotonic())
+                await not_before(started + number / rate)
                 self._waiting[tag].append(now_ms())
                 tasks.create_task(send(tag))
         deadline = time.monotonic() + _LAST_PUSH_SECONDS

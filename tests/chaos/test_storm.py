@@ -12,7 +12,7 @@ from bench.chaos import checker, storm
 @pytest.mark.timeout(600)
 async def test_a_short_storm_loses_nothing_and_planted_faults_are_caught(tmp_path):
     result = await storm.run(tmp_path, seed=1, plan=storm.SHORT)
-    assert result["checker"]["passed"], result
+    assert result["passed"], result
     assert result["checker"]["accepted_wakes"] == storm.SHORT.wakes
     assert result["faults"].keys() == set(storm.SHORT.faults)
     assert result["wakes"].keys() >= {"stream", "ingest"}
