@@ -56,7 +56,8 @@ groups:
       - alert: PomboPushRegistrationsRefused
         expr: >
           increase(pombo_push_messages_total{outcome=~"cannot_open|endpoint_not_allowed"}[1h])
-          > ignoring (outcome) group_left (increase(pombo_push_messages_total{outcome="registration"}[1h]) + 3)
+          > ignoring (outcome) group_left ()
+          (increase(pombo_push_messages_total{outcome="registration"}[1h]) + 3)
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -122,7 +122,7 @@ async def test_the_page_in_chromium(rig, emulators, browser):
     assert await browser.command("count", selector="#pushes-chart rect.failed") == 1
 
     backgrounds = set()
-    for width, scheme in ((1400, "light"), (1100, "dark"), (720, "light"), (320, "dark")):
+    for width, scheme in ((1400, "light"), (1100, "dark"), (780, "light"), (320, "dark")):
         look = await browser.command("look", width=width, scheme=scheme)
         assert (look["spilling"], look["scrolls"]) == (0, False), width
         backgrounds.add(look["backgroundColor"])

@@ -41,7 +41,7 @@ async def inspect(settings: Settings, identity: Identity) -> AsyncIterator[Findi
         case False:
             yield CLOCK.warn("The kernel says that nothing keeps the clock right.", SET_THE_CLOCK)
         case None if not witnessed:
-            yield CLOCK.skip("The settings name no server to compare the clock with.")
+            yield CLOCK.skip("The kernel does not say whether the clock is synchronised.")
 
 
 def compare(witness: str, theirs: float, asked: float, answered: float, precision: float = 0) -> Finding:
