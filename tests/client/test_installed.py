@@ -9,6 +9,12 @@ import venv
 from tests.client.examples import clean_environment, examples_in
 from tests.support import ROOT
 
+NOT_RECOMPILED = """
+def test_pytest_has_not_recompiled_the_relay(pombo):
+    import pombo_push.app
+    assert type(pombo_push.app.__loader__).__name__ == "SourceFileLoader"
+"""
+
 
 def run(*command, cwd):
     done = subprocess.run(
@@ -66,8 +72,9 @@ def test_a_project_with_only_the_wheel_passes_a_short_test_under_xdist(tmp_path)
     example = examples_in(ROOT / "docs" / "testing.md")[0].code
     assert example.count("\n") <= 6
     (project / "test_it.py").write_text(example)
+    (project / "test_start.py").write_text(NOT_RECOMPILED)
     places = run(
         python, "-c", "import pombo_client as c, pombo_push as p; print(c.__file__, p.__file__)", cwd=project
     )
     assert all(place.startswith(str(packages)) for place in places.split())
-    assert "2 passed" in run(python, "-m", "pytest", "-q", "-n", "2", "--dist", "each", cwd=project)
+    assert "4 passed" in run(python, "-m", "pytest", "-q", "-n", "2", "--dist", "each", cwd=project)

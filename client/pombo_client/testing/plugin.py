@@ -5,8 +5,9 @@ The relay runs on a thread of its own, so the fixtures suit any async test runne
 """
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -25,13 +26,28 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "pombo(**options): arguments for the pombo fixture's Kit")
 
 
+@contextmanager
+def _plain_imports() -> Iterator[None]:
+    """pytest would recompile a plugin's whole distribution, relay and all, to rewrite its asserts."""
+    finders = sys.meta_path
+    places = [(place, each) for place, each in enumerate(finders) if hasattr(each, "mark_rewrite")]
+    for _, finder in places:
+        finders.remove(finder)
+    try:
+        yield
+    finally:
+        for place, finder in places:
+            finders.insert(place, finder)
+
+
 @pytest.fixture
 def make_pombo(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Kit | BlockingKit"]]:
     """Start any number of separate Pombo relays. It takes the arguments of `pombo_client.testing.Kit`."""
     from pombo_client.testing.extra import require_extra
 
     require_extra()
-    from pombo_client.testing.blocking import BlockingKit
+    with _plain_imports():
+        from pombo_client.testing.blocking import BlockingKit
 
     # Some runners wrap an async test in a plain function.
     is_async = inspect.iscoroutinefunction(request.function) or inspect.iscoroutinefunction(
