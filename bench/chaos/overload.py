@@ -13,20 +13,23 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from bench.chaos.sink import KINDS, Push
+from bench.chaos.sink import Push
 from bench.chaos.stage import Device, Stage, not_before
 from bench.chaos.watch import Memory, Stopwatch
 from pombo_push.protocol.tags import ALL_TAGS
 from tests.support.redis_servers import RedisServer
 
-_DEVICES_PER_SHELF = 20
+_KINDS = ("fcm", "apns")
+"""Web Push would make the CPU the limit on a small machine."""
+_DEVICES_PER_SHELF = 30
+_WAKES_AT_ONCE = 32
 _LANE_SECONDS = 3
 """What the stage's WAKE_RATE_PER_MINUTE allows."""
 _FACTOR = 10
 _ROUND_SECONDS = _FACTOR * _LANE_SECONDS
 """The services need this long to take one fan-out of every lane."""
 _LANES = list(product(ALL_TAGS, ("public", "keys")))
-_CAPACITY = len(_LANES) * len(KINDS) * _DEVICES_PER_SHELF // _ROUND_SECONDS
+_CAPACITY = len(_LANES) * len(_KINDS) * _DEVICES_PER_SHELF // _ROUND_SECONDS
 _STREAMS = 20
 """On each connection. It keeps the wait at a service well under the relay's timeout."""
 _FLAT = 1.1
@@ -34,20 +37,21 @@ _SAMPLES = 10
 
 
 async def _press(stage: Stage, seconds: float, chance: random.Random) -> None:
-    lanes, started = chance.sample(_LANES, len(_LANES)), time.monotonic()
+    lanes, started = cycle(chance.sample(_LANES, len(_LANES))), time.monotonic()
+    gap = _LANE_SECONDS * _WAKES_AT_ONCE / len(_LANES)
     async with asyncio.TaskGroup() as tasks:
-        for number, lane in enumerate(islice(cycle(lanes), int(seconds / _LANE_SECONDS * len(lanes)))):
-            await not_before(started + number * _LANE_SECONDS / len(lanes))
-            tasks.create_task(stage.wake(*lane))
+        for number in range(int(seconds / gap)):
+            await not_before(started + number * gap)
+            tasks.create_task(stage.wake_all(list(islice(lanes, _WAKES_AT_ONCE)), chance.randrange(2)))
 
 
 async def _populate(stage: Stage) -> list[Device]:
     """Returns one device of each tag at each service."""
-    shelves = list(product(ALL_TAGS, KINDS))
+    shelves = list(product(ALL_TAGS, _KINDS))
     devices = [stage.device(*shelf) for _ in range(_DEVICES_PER_SHELF) for shelf in shelves]
     await stage.register(devices)
     for sink in stage.sinks.values():
-        sink.rate, sink.max_streams = _CAPACITY / len(KINDS), _STREAMS
+        sink.rate, sink.max_streams = _CAPACITY / len(_KINDS), _STREAMS
     return devices[: len(shelves)]
 
 
@@ -56,7 +60,7 @@ async def _recover(stage: Stage, witnesses: list[Device]) -> dict[str, Any]:
     while not await stage.idle() and time.monotonic() - stopped < 4 * _ROUND_SECONDS:
         await asyncio.sleep(0.1)
     drained = time.monotonic() - stopped
-    stopwatch = Stopwatch(stage, witnesses[:: len(KINDS)])
+    stopwatch = Stopwatch(stage, witnesses[:: len(_KINDS)])
     afterwards = await stopwatch.measure(lambda tag: stage.wake(tag, "public"), seconds=5, rate=5)
     await stage.drain(_ROUND_SECONDS)
     return {"seconds_to_drain": round(drained, 1), "wake_to_push_ms": afterwards}
@@ -82,12 +86,13 @@ async def run(folder: Path, seed: int, seconds: float = 600) -> dict[str, Any]:
     holds = {
         "nothing_lost": verdict["passed"],
         "memory_flat": memory.growth(settled=_SAMPLES // 2) < _FLAT,
-        "served_in_turn": len(turns) == len(_LANES) * len(KINDS) and max(gaps) < 2 * _ROUND_SECONDS,
+        "served_in_turn": len(turns) == len(_LANES) * len(_KINDS) and max(gaps) < 2 * _ROUND_SECONDS,
         # What is owed when the load stops is one round, and the pushes under way.
         "recovered": recovery["seconds_to_drain"] < 2 * _ROUND_SECONDS,
     }
     return {
         "pushes_a_second": {"asked_for": _FACTOR * _CAPACITY, "capacity": _CAPACITY},
+        "wakes": dict(stage.wakes),
         "memory_mb": memory.readings,
         "turns_per_lane": {"fewest": min(counts), "most": max(counts)},
         "seconds_between_turns": {"if_fair": _ROUND_SECONDS, "median": median(gaps), "longest": max(gaps)},

@@ -129,12 +129,21 @@ class Stage:
         Accepted means an answer of 200, or on the stream, that a relay confirmed having read it. The second
         is stricter than the promise: that relay may hold it only in memory.
         """
+        if relay is not None:
+            return await self.wake_all([(tag, channel_type)], relay)
         sent = now_ms()
-        message = wake(tag, channel_type)
-        accepted = await (self._publish(message) if relay is None else self.ingest(relay, [message]))
-        self.wakes["unconfirmed" if not accepted else "stream" if relay is None else "ingest"] += 1
-        if accepted:
-            self._record("wakes", tag, channel_type, sent)
+        accepted = await self._publish(wake(tag, channel_type))
+        return self._note_wakes("stream", [(tag, channel_type)], sent, accepted)
+
+    async def wake_all(self, lanes: Sequence[tuple[str, str]], relay: int) -> bool:
+        sent = now_ms()
+        accepted = await self.ingest(relay, [wake(*lane) for lane in lanes])
+        return self._note_wakes("ingest", lanes, sent, accepted)
+
+    def _note_wakes(self, way: str, lanes: Sequence[tuple[str, str]], sent: int, accepted: bool) -> bool:
+        self.wakes[way if accepted else "unconfirmed"] += len(lanes)
+        for lane in lanes if accepted else ():
+            self._record("wakes", *lane, sent)
         return accepted
 
     async def _publish(self, message: bytes) -> bool:
