@@ -135,7 +135,8 @@ def _identity(
     reached_at = Address.parse(public_url) if public_url else Address(*settings.streamr_listen, tls=False)
     # The same across restarts, and different for relays that share a key, since their addresses differ.
     node_id = lasting_node_id(derive(relay_key, f"node/{reached_at}"), stream_id)
-    dialled = network is Network.OWN or public_url or any(entry.node_id == node_id for entry in entry_points)
+    ourselves = EntryPoint(node_id, reached_at)
+    dialled = network is Network.OWN or public_url or ourselves in entry_points
     peer = PeerConfig(
         stream_id,
         PUBLIC_ENTRY_POINTS if network is Network.PUBLIC else entry_points,
@@ -145,5 +146,5 @@ def _identity(
         ice_servers=settings.streamr_ice_servers,
         egress=settings.egress,
     )
-    entry_point = EntryPoint(node_id, reached_at) if dialled else None
+    entry_point = ourselves if dialled else None
     return Identity(relay_key, previous_key, vapid, address, stream_id, network, peer, entry_point)

@@ -13,6 +13,7 @@ from pombo_push.protocol.messages import Payload
 from pombo_push.relay.delivery import Delivery, FanOut, Wiring
 from pombo_push.relay.window import Load
 from pombo_push.store.records import Device, Service, family_of
+from pombo_push.store.registry import Page
 from pombo_push.store.schedule import Job
 
 _READING_AT_ONCE = 4
@@ -48,6 +49,7 @@ class Worker:
             else:
                 self.held.add(job)
                 tasks.create_task(self._fan_out(job))
+                await asyncio.sleep(0)  # Its first page goes ahead of our asking for the next job.
 
     async def take_retries(self, tasks: asyncio.TaskGroup) -> None:
         while await self.retries_due.wait():
@@ -83,24 +85,27 @@ class Worker:
             self.held.discard(job)
 
     async def _read_pages(self, job: Job, pages: asyncio.TaskGroup) -> FanOut | None:
-        fan_out, cursor = None, 0
-        while fan_out is None or cursor:
+        read = self._wiring.store.registry.page
+        async with self._delivery.window.turn() as size:
+            # Beginning only now, with room to send, lets every wake up to this moment merge.
+            if (begun := await self._schedule.begin(job, self._wiring.interval)) is None:
+                return None
+            now = self._wiring.now()
+            fan_out = FanOut(
+                job, Payload(job.shelf.tag, begun.channel_type, int(now * 1000)), now - begun.age
+            )
+            cursor = self._send(begun.only_page or await read(job.shelf, 0, size), fan_out, pages)
+        while cursor:
             async with self._delivery.window.turn() as size:
-                # Beginning only now, with room to send, lets every wake up to this moment merge.
-                if (fan_out := fan_out or await self._begin(job)) is None:
-                    return None
-                devices, cursor, damaged = await self._wiring.store.registry.page(job.shelf, cursor, size)
-                self._delivery.start(pages, fan_out, devices)
-            if damaged:
-                self._wiring.activity.devices["damaged"] += damaged
-                self._wiring.activity.warn("some records in Redis are damaged, and were skipped")
+                cursor = self._send(await read(job.shelf, cursor, size), fan_out, pages)
         return fan_out
 
-    async def _begin(self, job: Job) -> FanOut | None:
-        if (begun := await self._schedule.begin(job, self._wiring.interval)) is None:
-            return None
-        (channel_type, age), now = begun, self._wiring.now()
-        return FanOut(job, Payload(job.shelf.tag, channel_type, int(now * 1000)), now - age)
+    def _send(self, page: Page, fan_out: FanOut, pages: asyncio.TaskGroup) -> int:
+        self._delivery.start(pages, fan_out, page.devices)
+        if page.damaged:
+            self._wiring.activity.devices["damaged"] += page.damaged
+            self._wiring.activity.warn("some records in Redis are damaged, and were skipped")
+        return page.cursor
 
     async def _retry(self, job: Job, payload: Payload, devices: list[Device]) -> None:
         async with asyncio.TaskGroup() as helpers:

@@ -32,6 +32,16 @@ class Page(NamedTuple):
     damaged: int
 
 
+def open_page(keyring: Keyring, records: dict[bytes, bytes], cursor: int) -> Page:
+    unseal, start = keyring.open, HEADER.size
+    devices = [
+        Device(device_id, record, subscription)
+        for device_id, record in records.items()
+        if (subscription := unseal(device_id, record, start)) is not None
+    ]
+    return Page(devices, cursor, len(records) - len(devices))
+
+
 class Registry:
     def __init__(self, database: Database, keyring: Keyring, capacity: int) -> None:
         self._database = database
@@ -71,13 +81,7 @@ class Registry:
         """From cursor 0 round to 0 again, every device that stayed on the shelf is in some page."""
         key = f"{self._database.keyed}devices:{shelf.name}"
         cursor, records = await self._database.call("hscan", key, cursor, count=size)
-        unseal, start = self._keyring.open, HEADER.size
-        devices = [
-            Device(device_id, record, subscription)
-            for device_id, record in records.items()
-            if (subscription := unseal(device_id, record, start)) is not None
-        ]
-        return Page(devices, cursor, len(records) - len(devices))
+        return open_page(self._keyring, records, cursor)
 
     async def pages(self, shelf: Shelf) -> AsyncIterator[list[Device]]:
         cursor = 0

@@ -16,7 +16,7 @@ from pombo_push.protocol.tags import Tag
 from pombo_push.store.database import FORMAT, Argument, Database
 from pombo_push.store.keyring import ID_BYTES, Keyring
 from pombo_push.store.records import HEADER, Device, History, Service, Shelf, good_standing
-from pombo_push.store.registry import NO_MARK, Mark
+from pombo_push.store.registry import NO_MARK, Mark, Page, open_page
 
 LEASE_SECONDS = 10.0
 """A relay that has not ticked for this long is dead, and the others take over its jobs."""
@@ -66,6 +66,14 @@ class Job(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.shelf.name}:{self.lane}"
+
+
+class Begun(NamedTuple):
+    channel_type: ChannelType
+    age: float
+    """Of the oldest wake that the fan-out answers."""
+    only_page: Page | None
+    """The whole shelf, if it is small."""
 
 
 class Tick(NamedTuple):
@@ -133,10 +141,14 @@ class Schedule:
         entry, fields = reply[0][1][0]
         return Job.named(fields[b"job"], entry=entry.decode())
 
-    async def begin(self, job: Job, interval: float) -> tuple[ChannelType, float] | None:
-        """Start the fan-out: later wakes make a new job. Returns the type, and the oldest wake's age."""
+    async def begin(self, job: Job, interval: float) -> Begun | None:
+        """Start the fan-out: later wakes make a new job."""
         reply = await self._database.run("begin", job.name, job.entry, _ms(interval))
-        return (ChannelType(reply[0].decode()), reply[1] / 1000) if reply else None
+        if not reply:
+            return None
+        channel_type, age_ms, few = reply
+        page = open_page(self._keyring, dict(zip(few[::2], few[1::2], strict=True)), 0) if few else None
+        return Begun(ChannelType(channel_type.decode()), age_ms / 1000, page)
 
     async def finish(self, job: Job) -> None:
         await self._database.run("finish", job.name, job.entry)

@@ -1,6 +1,7 @@
 -- uses: lanes
 -- job, stream entry, the lane's interval in ms
--- Returns the channel type and the oldest wake's age in ms, or nothing if the entry is not ours to begin.
+-- Returns the channel type, the oldest wake's age in ms and a small shelf's devices, or nothing if the
+-- entry is not ours to begin.
 local job, entry, interval = take(), take(), tonumber(take())
 local stream = root .. 'jobs:' .. service_of(job)
 if #call('XRANGE', stream, entry, entry) == 0 then return false end
@@ -24,4 +25,7 @@ if call('HDEL', keyed .. 'owed-wakes', job) == 1 then
   call('ZREM', keyed .. 'owing:' .. service_of(job), job)
 end
 local channel_type, since = string.match(pending, '(%S+) (%S+)')
-return {channel_type, now - since}
+-- For a few devices a second round trip is most of the delay. For many, copying them through Lua costs more.
+local FEW = 50
+local devices = keyed .. 'devices:' .. string.match(job, '(.*):')
+return {channel_type, now - since, call('HLEN', devices) <= FEW and call('HGETALL', devices)}
