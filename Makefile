@@ -12,7 +12,7 @@ demo: .venv/.dev ## Show one message's way through a relay
 	@$(BIN)/pombo-client demo
 
 test: .venv/.dev tests/js/node_modules/.installed ## Run every test
-	@scripts/need redis-server chromium nginx git curl ip systemd-analyze
+	@scripts/need redis-server chromium nginx git curl openssl ip systemd-analyze
 	scripts/loopback-only $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/.dev ## Check style, types and the direction of imports

@@ -166,8 +166,9 @@ class Relay:
         await _try_for(_LEAVE_SECONDS, self.store.schedule.leave(self._name))
 
     def _node_database(self) -> Path | None:
-        # A relay that is handed its Redis is embedded, as in a test: the working directory is not its own.
-        places = [self.settings.data_dir / "tokens.db", *([] if self._redis else [Path("data/tokens.db")])]
+        if self._redis_prefix != DEFAULT_PREFIX:
+            return None  # A scratch store, as in a test, must not take in real devices.
+        places = (self.settings.data_dir / "tokens.db", Path("data/tokens.db"))
         return next((path for path in places if path.is_file()), None)
 
     async def _run_intake(self) -> None:
