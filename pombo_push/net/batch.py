@@ -51,7 +51,7 @@ class Batch(ABC):
 
     @abstractmethod
     def requests(self, indices: range) -> Iterable[Request]:
-        """Build these. One that is left out must be settled here."""
+        """Build these. One that is left out must be settled here. Each is copied as it comes."""
 
     @abstractmethod
     def answer(self, index: int, reply: Reply) -> bool:

@@ -1,12 +1,12 @@
 """HTTP/1.1 through aiohttp, for an origin whose ALPN offers nothing better."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from time import monotonic
 
 import aiohttp
 
-from pombo_push.net.batch import MAX_REPLY_BYTES, Batch, Fault, Header
+from pombo_push.net.batch import MAX_REPLY_BYTES, Batch, Fault
 from pombo_push.net.channel import Channel, Owner
 from pombo_push.net.dial import fault_of
 from pombo_push.net.guard import Forbidden
@@ -40,7 +40,8 @@ class Http1(Channel):
     def write(self, batch: Batch, indices: range) -> None:
         self.used_at = monotonic()
         for index, headers, body in batch.requests(indices):
-            self._open[self._spawn(self._exchange(headers, body))] = batch, index
+            fields = {name.decode(): value.decode() for name, value in headers}
+            self._open[self._spawn(self._exchange(fields, body))] = batch, index
 
     def tick(self, now: float) -> None:
         """Each request has a deadline of its own."""
@@ -57,10 +58,10 @@ class Http1(Channel):
         async with self._session:
             await self._ended.wait()
 
-    async def _exchange(self, headers: Sequence[Header], body: bytes) -> None:
+    async def _exchange(self, fields: dict[str, str], body: bytes) -> None:
         async with self._starts:
             await asyncio.sleep(0)
-        result = await self._post({name.decode(): value.decode() for name, value in headers}, body)
+        result = await self._post(fields, body)
         task = asyncio.current_task()
         if task is None or task not in self._open:
             return

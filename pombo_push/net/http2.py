@@ -23,9 +23,12 @@ PING_SHARE_OF_TIMEOUT = 0.25
 # What a server may send before we next speak: so much for each open stream, and once more for itself.
 BYTES_PER_STREAM = 64 * 1024
 # A busy connection is read at intervals. Each read and the write after it cost as much as several
-# pushes, so taking replies in bunches halves the cost, for a delay far below a round trip.
+# pushes, so replies are taken in bunches, for a delay far below a round trip.
 BUSY_STREAMS = 32
 READ_PAUSE_SECONDS = 0.004
+# Frames are made and read a few at a time, so that each step reuses memory that is still in the CPU's cache.
+REQUESTS_PER_STEP = 16
+BYTES_PER_STEP = 2048
 
 _CONFIGURATION = ngh2.Configuration(max_inbound_header_list_size=MAX_HEADER_BYTES)
 _SETTINGS = {ngh2.Setting.ENABLE_PUSH: 0, ngh2.Setting.INITIAL_WINDOW_SIZE: 2 * MAX_REPLY_BYTES}
@@ -67,15 +70,17 @@ class Http2(Channel, asyncio.Protocol):
         return len(self._streams)
 
     def write(self, batch: Batch, indices: range) -> None:
-        streams, send_request, send_data = self._streams, self._session.send_request, self._session.send_data
+        session, streams = self._session, self._streams
         self.used_at = now = monotonic()
-        stream_id = 0
+        stream_id, frames = 0, []
         for index, headers, body in batch.requests(indices):
-            stream_id = send_request(headers)
-            send_data(stream_id, body, end_stream=True)
+            stream_id = session.send_request(headers)
+            session.send_data(stream_id, body, end_stream=True)
             streams[stream_id] = _Stream(batch, index, now)
+            if not index % REQUESTS_PER_STEP:
+                frames.append(session.data_to_send())
         self._allowance = (len(streams) + 1) * BYTES_PER_STREAM
-        self._flush()
+        self._flush(*frames)
         if stream_id > self._limits.last_stream_id:
             self.retire()
 
@@ -84,15 +89,8 @@ class Http2(Channel, asyncio.Protocol):
         self._allowance -= len(data)
         if self._allowance < 0:
             self.close()
-        if self.closed:
-            return
-        try:
-            self._session.receive_data(data)
-        except ngh2.NGH2Error:
-            self._handle(self._session.events())  # Replies ahead of the bad frame still count.
-            self.close()
-            return
-        self._handle(self._session.events())
+        for start in range(0, len(data), BYTES_PER_STEP):
+            self._receive(data[start : start + BYTES_PER_STEP])
         self._flush()
         self.owner.wake()
         if len(self._streams) >= BUSY_STREAMS and self._transport:
@@ -130,6 +128,17 @@ class Http2(Channel, asyncio.Protocol):
         if self._transport and not self._transport.is_closing():
             self._transport.resume_reading()
 
+    def _receive(self, data: bytes) -> None:
+        if self.closed:
+            return
+        try:
+            self._session.receive_data(data)
+        except ngh2.NGH2Error:
+            self._handle(self._session.events())  # Replies ahead of the bad frame still count.
+            self.close()
+        else:
+            self._handle(self._session.events())
+
     def _handle(self, events: list[ngh2.Event]) -> None:
         """The hot path, so the three events of an accepted push are handled in line."""
         streams = self._streams
@@ -160,7 +169,7 @@ class Http2(Channel, asyncio.Protocol):
             batch.accept(count)
 
     def _on_data(self, event: DataReceived) -> None:
-        if (stream := self._streams.get(event.stream_id)) is not None:
+        if event.data and (stream := self._streams.get(event.stream_id)) is not None:
             stream.body += event.data
             if len(stream.body) > MAX_REPLY_BYTES:
                 self._abandon(event.stream_id, Fault.RESET)
@@ -220,11 +229,11 @@ class Http2(Channel, asyncio.Protocol):
             self._allowance = max(self._allowance, BYTES_PER_STREAM)
             self._session.ping()
 
-    def _flush(self) -> None:
+    def _flush(self, *frames: bytes) -> None:
         if self._transport is None or self._transport.is_closing():
             return
         try:
-            data = self._session.data_to_send()
+            data = b"".join((*frames, self._session.data_to_send()))
             usable = self._session.can_send_request
         except ngh2.NGH2Error:
             self.close()

@@ -19,6 +19,8 @@ from pombo_push.net.route import Limits, Route, Trust
 from pombo_push.net.web import Egress
 
 MAX_RESENDS = 8
+SMALLEST_WRITE = 25
+"""A write costs as much as several pushes, so a connection with many streams waits for this much room."""
 MAX_DIALS = 3
 """Handshakes at once: each takes a millisecond or two of the loop."""
 REQUESTS_PER_CONNECTION = 100
@@ -61,8 +63,10 @@ class Origin:
             queue.popleft()
         if queue:
             # The first connection with room, so that writes are large and spare connections fall idle.
+            bunch = min(len(queue[0][1]), SMALLEST_WRITE)
             for channel in self._channels:
-                if not channel.retired and (room := channel.limit - channel.load) > 0:
+                room = channel.limit - channel.load
+                if room >= (bunch if channel.limit >= REQUESTS_PER_CONNECTION else 1) and not channel.retired:
                     self._write(channel, room)
                     return True
         self._tidy()

@@ -1,7 +1,7 @@
 """Apple's push service for native apps, with token authentication."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -110,13 +110,12 @@ class _ApnsPage(TokenPage):
     def suits(self, connection: object) -> bool:
         return self._apns.may_show(connection, self.token)
 
-    def requests(self, indices: range) -> list[Request]:
-        first, path, body = self._apns.first_headers, self._apns.path, self._body
-        rest = (*self._headers, self.authorization(indices))
-        return [
-            (index, (*first, (b":path", (path + device.token).encode()), *rest), body)
-            for index, device in enumerate(self._devices[indices.start : indices.stop], indices.start)
-        ]
+    def requests(self, indices: range) -> Iterator[Request]:
+        headers = [*self._apns.first_headers, (b":path", b""), *self._headers, self.authorization(indices)]
+        place, path = len(self._apns.first_headers), self._apns.path
+        for index in indices:
+            headers[place] = b":path", (path + self._devices[index].token).encode()
+            yield index, headers, self._body
 
     def read(self, index: int, reply: Reply) -> Outcome:
         return self.after_renewal(index, read_apns(reply, self._apns.now()))

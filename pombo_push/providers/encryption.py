@@ -1,6 +1,6 @@
 """RFC 8291: encrypts a payload to one browser.
 
-http-ece does the same at a quarter more CPU, and is this module's oracle in the tests.
+http-ece does the same with half as much CPU again, and is this module's oracle in the tests.
 """
 
 import os

@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -89,13 +89,12 @@ class _FcmPage(TokenPage):
         super().__init__(len(devices), progress, keeper, token)
         self._devices, self._headers, self._ending, self._now = devices, headers, ending, now
 
-    def requests(self, indices: range) -> list[Request]:
-        headers, ending = (*self._headers, self.authorization(indices)), self._ending
-        # A token's alphabet is checked at registration, and needs no escaping.
-        return [
-            (index, headers, f"{_OPENINGS[type(device)]}{device.token}{ending}".encode())
-            for index, device in enumerate(self._devices[indices.start : indices.stop], indices.start)
-        ]
+    def requests(self, indices: range) -> Iterator[Request]:
+        headers = (*self._headers, self.authorization(indices))
+        for index in indices:
+            device = self._devices[index]
+            # A token's alphabet is checked at registration, and needs no escaping.
+            yield index, headers, f"{_OPENINGS[type(device)]}{device.token}{self._ending}".encode()
 
     def read(self, index: int, reply: Reply) -> Outcome:
         return self.after_renewal(index, read_fcm(reply, self._now()))

@@ -87,7 +87,7 @@ class WebPush:
 
 
 class _WebPushPage(Page):
-    slice_size = 32
+    slice_size = 25
     success = (b":status", b"201")
     caveat = b"x-wns-status"
 

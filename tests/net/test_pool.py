@@ -132,7 +132,7 @@ async def test_a_page_is_encrypted_in_slices_between_turns_of_the_loop(emulators
 
     monkeypatch.setattr(webpush, "encrypt", slow)
     await delivered(providers, *(emulators.device() for _ in range(100)))
-    assert events == [32, "turn", 32, "turn", 32, "turn", 4, "turn"]
+    assert events == [25, "turn"] * 4
 
 
 async def test_a_reset_is_no_fault_of_the_whole_service_but_a_refused_connection_is(emulators, service):
