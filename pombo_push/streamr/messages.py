@@ -17,12 +17,12 @@ _ETHEREUM_SIGNATURE = 1
 
 def signed_bytes(message: Message, content: bytes) -> bytes:
     """What a publisher signs: its fields in a row, with nothing between them."""
-    i = message.id
+    i, body = message.id, message.content
     head = b"%b%d%d%d0x%b%b" % (i.stream, i.partition, i.timestamp, i.sequence, hexlify(i.publisher), i.chain)
     if message.HasField("previous"):
         head += b"%d%d" % (message.previous.timestamp, message.previous.sequence)
-    if message.content.HasField("next_key"):
-        return head + content + message.content.next_key.id + message.content.next_key.data  # type: ignore[no-any-return]
+    if body.HasField("next_key"):
+        content += body.next_key.id + body.next_key.data
     return head + content
 
 
@@ -61,12 +61,12 @@ class Verifier:
             message = StreamMessage.FromString(wire)
         except DecodeError:
             return self._drop("malformed")
-        message_id = message.id
+        message_id, body = message.id, message.content  # While held, protobuf does not wrap them anew.
         if message_id.stream != self._stream or message_id.partition:
             return self._drop("malformed")
         if not message.HasField("content"):
             return self._leave_to_others(wire, "malformed")
-        content = message.content.data
+        content = body.data
         if len(content) > self._max_content_bytes or len(wire) > self._max_content_bytes + MAX_OVERHEAD_BYTES:
             return self._leave_to_others(wire, "too_large")
         if message.signature_type != _ETHEREUM_SIGNATURE:

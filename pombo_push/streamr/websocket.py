@@ -15,7 +15,7 @@ from aiohttp import WSMsgType, web
 from yarl import URL
 
 from pombo_push.errors import ConfigError, Unavailable
-from pombo_push.net.guard import Forbidden, Guard, Scope, scope_of
+from pombo_push.net.guard import Forbidden, Guard
 from pombo_push.net.web import Egress
 from pombo_push.streamr.config import Address
 from pombo_push.streamr.schema import MAX_FRAME_BYTES
@@ -102,7 +102,6 @@ class Dialler:
         options: dict[str, Any] = {"headers": {"Host": address.authority}}
         if address.tls:
             options |= {"ssl": verify and self._egress.ssl_context, "server_hostname": address.host}
-        if scope_of(ip) is not Scope.LOOPBACK:
             options["proxy"] = self._egress.proxy_for(str(address))
         try:
             async with aiohttp.ClientSession(

@@ -19,8 +19,8 @@ async def network(caplog):
     records = [*caplog.get_records("call"), *caplog.records]
     watched = ("pombo_push.streamr", "aiohttp", "aioice", "aiortc", "asyncio")
     assert [r.getMessage() for r in records if r.name.startswith(watched)] == []
-    ours = [task for task in asyncio.all_tasks() - before if "pombo_push/streamr" in repr(task.get_coro())]
-    assert ours == []
+    sources = [task.get_coro().cr_code.co_filename for task in asyncio.all_tasks() - before]
+    assert [source for source in sources if "pombo_push/streamr" in source] == []
 
 
 @pytest.fixture

@@ -18,9 +18,9 @@ from tests.support.streamr import PART, PATIENT, message_frame, publish, rpc_fra
 
 
 async def is_hung_up(reader):
-    with suppress(ConnectionError):
+    with suppress(ConnectionError, TimeoutError):
         await asyncio.wait_for(reader.read(), 30)
-    return True
+    return reader.at_eof() or reader.exception() is not None
 
 
 async def test_bad_frames_are_counted_and_the_next_is_handled(network):

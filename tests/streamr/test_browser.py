@@ -6,12 +6,14 @@ import re
 import subprocess
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from coincurve import PrivateKey
 from fakeredis import FakeAsyncRedis
 
 from pombo_client.testing.emulators import Emulators
+from pombo_client.testing.emulators.proxy import Proxy
 from pombo_push.app import Relay
 from pombo_push.net.web import Egress
 from pombo_push.protocol.envelope import seal
@@ -24,7 +26,10 @@ from tests.support.official import JS, Script, descriptor
 from tests.support.streamr import id_that, publish
 
 HOST = "relay.pombo.test"
-TAG = parse_tag("0x2a")
+
+
+async def resolve(host, port):
+    return ["127.0.0.1"]
 
 
 def start_nginx(network, folder, upstream_port):
@@ -58,25 +63,27 @@ async def start_relay(network, folder, entry, **settings):
     relay = Relay(settings_from(settings), redis=FakeAsyncRedis(), admin_port=0)
     await network.enter_async_context(relay)
     await eventually(lambda: relay.view.peer.status().ready, 30)
-    return relay, emulators.device("webpush")
+    return relay, emulators
 
 
-async def register_and_wake(browser, node_id, entry, relay, device):
+async def register_and_wake(browser, node_id, entry, relay, emulators):
     """As Pombo's web app does. Returns how the page connected."""
+    registered = relay.activity.messages["registration"]
+    device, tag = emulators.device("webpush"), parse_tag(f"0x{registered:02x}")
     page = {"nodeId": node_id.hex()}
     await browser.command("open", **page, entryPoints=[descriptor(entry)])
     sending = {"streamId": relay.identity.stream_id, "waitMs": 30_000}
     one_time, now_ms = PrivateKey(), time.time_ns() // 10**6
-    registration = {"type": "registration", "tag": TAG, "subscription": json.dumps(device.subscription)}
+    registration = {"type": "registration", "tag": tag, "subscription": json.dumps(device.subscription)}
     plaintext = json.dumps(registration | {"timestamp": now_ms}).encode()
     envelope = seal(plaintext, relay.identity.relay_key.public_key, one_time).encode().decode()
     await browser.command("publish", **page, **sending, contents=[envelope], keys=[f"0x{one_time.to_hex()}"])
-    await eventually(lambda: relay.activity.messages["registration"], 30)
+    await eventually(lambda: relay.activity.messages["registration"] > registered, 30)
     epoch = epoch_at(time.time_ns() // 10**6)
-    wake = Wake.proven(TAG, epoch, find_nonce(TAG, epoch, range(10**8), 4), ChannelType.PUBLIC)
+    wake = Wake.proven(tag, epoch, find_nonce(tag, epoch, range(10**8), 4), ChannelType.PUBLIC)
     how = await browser.command("publish", **page, **sending, contents=[wake.encode(now_ms).decode()])
     push = await device.next_push(timeout=30)
-    assert (push.payload["type"], push.payload["tag"]) == ("wake", TAG)
+    assert (push.payload["type"], push.payload["tag"]) == ("wake", tag)
     await browser.command("close", **page)
     return how
 
@@ -89,27 +96,25 @@ async def browser(network):
 async def test_over_wss_on_a_host_name_behind_nginx(network, official, browser, tmp_path):
     entry, listen = await official.entry_point(), free_port()
     url = f"wss://{HOST}:{start_nginx(network, tmp_path, listen)}"
-    relay, device = await start_relay(
+    relay, emulators = await start_relay(
         network, tmp_path, entry, STREAMR_LISTEN=f"127.0.0.1:{listen}", STREAMR_PUBLIC_URL=url
     )
-    how = await register_and_wake(browser, os.urandom(20), entry, relay, device)
+    how = await register_and_wake(browser, os.urandom(20), entry, relay, emulators)
     assert f"{url}/" in how["websockets"]
     assert how["descriptions"] == []
 
 
-@pytest.mark.parametrize(("role", "from_relay"), [("offers_to", "answer"), ("answers_to", "offer")])
-async def test_over_webrtc_with_no_port(network, official, browser, tmp_path, role, from_relay):
+async def test_over_webrtc_with_no_port_in_each_role(network, official, browser, tmp_path):
     entry = await official.entry_point()
-    relay, device = await start_relay(network, tmp_path, entry)
-    how = await register_and_wake(browser, id_that(**{role: relay.view.peer.node_id}), entry, relay, device)
-    assert set(how["descriptions"]) == {from_relay}
-    assert all(url.startswith(str(entry.address)) for url in how["websockets"])
+    relay, emulators = await start_relay(network, tmp_path, entry)
+    for role, from_relay in (("offers_to", "answer"), ("answers_to", "offer")):
+        node_id = id_that(**{role: relay.view.peer.node_id})
+        how = await register_and_wake(browser, node_id, entry, relay, emulators)
+        assert set(how["descriptions"]) == {from_relay}
+        assert all(url.startswith(str(entry.address)) for url in how["websockets"])
 
 
 async def test_an_entry_point_behind_nginx_is_joined_only_with_a_trusted_certificate(network, tmp_path):
-    async def resolve(host, port):
-        return ["127.0.0.1"]
-
     listen = free_port()
     url = f"wss://{HOST}:{start_nginx(network, tmp_path, listen)}"
     relay = await network.subscriber(port=listen, public_url=url, resolver=resolve)
@@ -122,3 +127,15 @@ async def test_an_entry_point_behind_nginx_is_joined_only_with_a_trusted_certifi
         await network.publisher(misnamed, **trusting),
     ):
         await eventually(lambda: "its certificate is not trusted" in publisher.status().reason)  # noqa: B023
+
+
+async def test_an_https_proxy_is_given_the_checked_address_and_not_the_name(network, tmp_path):
+    listen = free_port()
+    port = start_nginx(network, tmp_path, listen)
+    relay = await network.subscriber(port=listen, public_url=f"wss://{HOST}:{port}", resolver=resolve)
+    proxy = Proxy([SimpleNamespace(authority=f"127.0.0.1:{port}", port=port)])
+    await proxy.start()
+    network.push_async_callback(proxy.stop)
+    egress = Egress(ca_file=tmp_path / "fullchain.pem", proxy=proxy.url)
+    await publish(relay.entry_point, b"1", resolver=resolve, egress=egress)
+    assert (relay.received, set(proxy.tunnels)) == ([b"1"], {f"127.0.0.1:{port}"})

@@ -1,24 +1,22 @@
-"""Feeds arbitrary bytes to a whole member that has no sockets, for the fuzzer and the property tests.
-
-The first byte picks what the rest is: a raw frame, a handshake, or the body of one method's request.
-"""
+"""Feeds arbitrary bytes to the parsers, or to a whole member with no sockets, for fuzzing and tests."""
 
 import asyncio
 import logging
 from contextlib import suppress
 
 from coincurve import PrivateKey
+from google.protobuf.message import DecodeError
 
 from pombo_push.errors import Unavailable
 from pombo_push.net.guard import Guard
 from pombo_push.streamr import schema as s
 from pombo_push.streamr.config import Address, PeerConfig
-from pombo_push.streamr.contact import Contact
+from pombo_push.streamr.contact import Contact, decode_all
 from pombo_push.streamr.delivery import Delivery
 from pombo_push.streamr.member import Member
 from pombo_push.streamr.messages import Verifier, sign
 from pombo_push.streamr.node import Node
-from pombo_push.streamr.records import Record
+from pombo_push.streamr.records import Record, listed, merge
 from pombo_push.streamr.webrtc import checked_candidate, split_description
 from tests.support.streamr import PART, STREAM, message_frame, rpc_frame
 
@@ -65,7 +63,7 @@ CALLS = [
     (s.WEBRTC_CONNECTOR, s.ANSWER, True, {"sdp": _SDP, "connection": "c"}),
     (s.WEBRTC_CONNECTOR, s.CANDIDATE, True, {"line": _CANDIDATE, "connection": "c"}),
 ]
-RAW, HELLO, CHECK, REPLY, TEXT = range(len(CALLS), len(CALLS) + 5)
+RAW, HELLO, CHECK, REPLY = range(len(CALLS), len(CALLS) + 4)
 _BODIES = [method.request(**body) if isinstance(body, dict) else body for _, method, _, body in CALLS]
 _BODIES += [
     s.Frame.FromString(GENUINE),
@@ -74,7 +72,8 @@ _BODIES += [
     s.CLOSEST.response(peers=[FAR.wire]),
 ]
 SEEDS = [bytes([kind]) + body.SerializeToString() for kind, body in enumerate(_BODIES)]
-SEEDS += [bytes([TEXT]) + _SDP.encode()]
+_BARE = (_BODIES[0], _LISTING.entry(), s.Descriptor.FromString(FAR.wire))
+PARSER_SEEDS = [_SDP.encode(), *(message.SerializeToString() for message in _BARE)]
 
 
 class _Channel:
@@ -129,17 +128,15 @@ async def _apply(node, sender, kind, body):
         for frame in list(sender.sent):
             rpc = s.Rpc(headers=[{"key": "response", "value": "r"}], id=frame.rpc.id, body={"value": body})
             sender.inbox.put_nowait(s.Frame(rpc=rpc).SerializeToString())
-    elif kind == TEXT:
-        with suppress(ConnectionError):
-            for line in split_description(body.decode(errors="replace"))[1]:
-                candidate = checked_candidate(line, Guard())
-                assert candidate is None or Guard().allows(candidate.ip)
     else:
         sender.inbox.put_nowait(_frame(kind, body))
 
 
 async def feed(data):
-    """Fails if the member meets an error that it does not expect, or stops delivering."""
+    """Fails if the member meets an error that it does not expect, or stops delivering.
+
+    The first byte picks what the rest is: a raw frame, a handshake, a reply, or one method's request.
+    """
     received, faults, log = [], _Faults(), logging.getLogger("pombo_push.streamr")
     node = Node(PeerConfig(STREAM, node_id=ME.id, listen=("127.0.0.1", 1)), HOME, lambda _: None, member=True)
     node.connector._dialler.dial = node.connector.signalling.open = _no_dial
@@ -151,7 +148,7 @@ async def feed(data):
         node.links.add(OTHER, other, private=False)
         member.start()
         await _turns()
-        await _apply(node, sender, data[0] % (TEXT + 1) if data else RAW, data[1:])
+        await _apply(node, sender, data[0] % (REPLY + 1) if data else RAW, data[1:])
         other.inbox.put_nowait(GENUINE)
         await _turns()
         member.leave()
@@ -160,3 +157,22 @@ async def feed(data):
         log.removeHandler(faults)
     assert faults.found == []
     assert b"after" in received
+
+
+def parse(data):
+    """Every parser on the same bytes. Far quicker than `feed`, so it gets deeper."""
+    received = []
+    Verifier(STREAM, 8192, received.append, len).take(data)
+    # The signature does not fix where the content starts or ends, so a piece of it can verify too.
+    assert all(content in b"1cafter" for content in received)
+    for contact in decode_all([data]):
+        assert contact.address is None or not set(contact.address.host) & set("/@?#% \r\n")
+    with suppress(DecodeError):
+        found = {}
+        merge(found, [s.Entry.FromString(data)])
+        assert all(contact.id in found for contact in listed(found.values()))
+        assert all(Record.decode(r.entry(), deleted=r.deleted) == r for r in found.values())
+    with suppress(ConnectionError):
+        bare, lines = split_description(data.decode(errors="replace"))
+        assert not any(line.startswith("a=candidate") for line in bare.splitlines())
+        assert all(Guard().allows(c.ip) for line in lines if (c := checked_candidate(line, Guard())))
