@@ -168,12 +168,8 @@ class Origin:
         try:
             async with asyncio.timeout(self._limits.timeout):
                 result = await self._connect()
-        except (
-            OSError,
-            ValueError,
-            Forbidden,
-        ) as error:  # TLS calls a name that it cannot send a ValueError.
-            result = fault_of(error)
+        except (OSError, ValueError, Forbidden) as error:
+            result = fault_of(error)  # A ValueError is a name that TLS cannot send.
         finally:
             self._adopt(result)  # Also after an unforeseen error, or we would dial again with no back-off.
 
@@ -207,12 +203,10 @@ class Origin:
         timeout = self._limits.timeout
         while self._queue:
             batch, indices = self._queue[0]
-            moved_at = max(batch.queued_at, self._heard_at)
             # A first connection has a deadline of its own, and can name the cause.
-            connecting = self._dials and not self._channels and now - moved_at < 2 * timeout
-            if (
-                connecting or now - moved_at < timeout
-            ) and now - batch.queued_at < MAX_QUEUE_TIMEOUTS * timeout:
+            patience = 2 * timeout if self._dials and not self._channels else timeout
+            moving = now - max(batch.queued_at, self._heard_at) < patience
+            if moving and now - batch.queued_at < MAX_QUEUE_TIMEOUTS * timeout:
                 break
             self._queue.popleft()
             batch.fail(indices, Fault.STALLED)

@@ -1,8 +1,9 @@
 """Apple's push service for native apps, with token authentication."""
 
 import asyncio
+import importlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from types import ModuleType
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -48,6 +49,7 @@ class Apns:
             False: Route(authority, guard, Trust.FIXED, "apns unproven", UNPROVEN_CONNECTIONS, 0),
         }
         self.tokens = TokenKeeper(self._obtain, now)
+        self._library: ModuleType | None = None
         self._shown: WeakKeyDictionary[object, tuple[Token, float]] = WeakKeyDictionary()
 
     async def send(
@@ -81,17 +83,14 @@ class Apns:
         return headers, msgspec.json.encode({"aps": aps, **msgspec.to_builtins(payload)})
 
     async def _obtain(self) -> Token:
-        now = self.now()
-        header = b"authorization", (await asyncio.to_thread(self._sign)).encode()
+        """After the slow first import this never waits, so a token is renewed before its connection is."""
+        if self._library is None:
+            self._library = await asyncio.to_thread(importlib.import_module, "aioapns.connection")
+        key, now = self._key, self.now()
+        # A new provider signs a new token, which it dates by the system's clock.
+        provider = self._library.JWTAuthorizationHeaderProvider(key.private_key, key.key_id, key.team_id)
+        header = b"authorization", provider.get_header().encode()
         return Token(header, now, now + TOKEN_SECONDS, now + TOKEN_SECONDS)
-
-    def _sign(self) -> str:
-        """Runs in a thread, since the import is slow. The library dates the token by the system's clock."""
-        from aioapns.connection import JWTAuthorizationHeaderProvider
-
-        key = self._key
-        provider: Any = JWTAuthorizationHeaderProvider(key.private_key, key.key_id, key.team_id)
-        return str(provider.get_header())
 
 
 class _ApnsPage(TokenPage):
@@ -120,5 +119,5 @@ class _ApnsPage(TokenPage):
     def read(self, index: int, reply: Reply) -> Outcome:
         return self.after_renewal(index, read_apns(reply, self._apns.now()))
 
-    def spoils_connection(self, outcome: Outcome) -> bool:
+    def spoils_connection(self, reply: Reply, outcome: Outcome) -> bool:
         return wants_new_connection(outcome)

@@ -37,12 +37,12 @@ class Page(Batch):
     @abstractmethod
     def read(self, index: int, reply: Reply) -> Outcome: ...
 
-    def spoils_connection(self, outcome: Outcome) -> bool:
+    def spoils_connection(self, reply: Reply, outcome: Outcome) -> bool:
         return False
 
     def answer(self, index: int, reply: Reply) -> bool:
         outcome = self.outcomes[index] = self.read(index, reply)
-        return not self.spoils_connection(outcome)
+        return not self.spoils_connection(reply, outcome)
 
     def record(self, indices: Iterable[int], fault: Fault) -> None:
         for index in indices:

@@ -134,5 +134,5 @@ class _WebPushPage(Page):
     def read(self, index: int, reply: Reply) -> Outcome:
         return read_web_push(reply, self._now())
 
-    def spoils_connection(self, outcome: Outcome) -> bool:
-        return wants_new_connection(outcome)
+    def spoils_connection(self, reply: Reply, outcome: Outcome) -> bool:
+        return wants_new_connection(reply)

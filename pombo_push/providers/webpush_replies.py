@@ -37,7 +37,7 @@ _APPLE = {
     ),
     "VapidPkHashMismatch": _KEY_MISMATCH,
 }
-_APPLE_RECONNECTS = ("idle_timeout", "internal_server_error", "service_unavailable", "shutdown")
+_APPLE_RECONNECTS = ("IdleTimeout", "InternalServerError", "ServiceUnavailable", "Shutdown")
 
 _MOZILLA: Mapping[str, Row] = {
     "110": (Verdict.BUG, "bad_encryption"),
@@ -78,8 +78,9 @@ def read_web_push(reply: Reply, now: float) -> Outcome:
     return Outcome(*row, wait, answer=answer_of(reply, reply.headers.get("x-wns-error-description")))
 
 
-def wants_new_connection(outcome: Outcome) -> bool:
-    return outcome.reason in _APPLE_RECONNECTS
+def wants_new_connection(reply: Reply) -> bool:
+    """Only Apple's do. Mozilla's 503 can be one device's, which must not cost the others their connection."""
+    return reply.status >= 400 and word(json_fields(reply).get("reason")) in _APPLE_RECONNECTS
 
 
 def _row(reply: Reply, fields: Mapping[str, Any]) -> Row:

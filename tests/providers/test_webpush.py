@@ -170,6 +170,16 @@ async def test_an_odd_reply_costs_one_attempt_and_harms_no_other_push(emulators,
     assert len(service.requests) == 3
 
 
+@pytest.mark.parametrize(("flavour", "connections"), [("apple", 2), ("mozilla", 1)])
+async def test_only_apples_503_replaces_the_connection(emulators, flavour, connections):
+    service = await emulators.add_webpush(flavour)
+    (device := service.device()).fail(503)
+    async with providers_for(emulators) as providers:
+        assert reasons(await push(providers, device)) == {"retry service_unavailable"}
+        await delivered(providers, device)
+    assert len(service.connections) == connections
+
+
 async def test_a_damaged_key_fails_alone(emulators, providers):
     good = parse_subscription(emulators.device().subscription)
     bad = msgspec.structs.replace(good, p256dh=b"\4" + bytes(64))
