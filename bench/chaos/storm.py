@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count, cycle, islice, product
+from itertools import chain, cycle, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,8 +29,7 @@ _GONE_SHARE = 0.02
 _LATE_SHARE = 0.02
 """Of the devices; they register during the faults."""
 _STREAM_SHARE = 0.6
-_LAST_FAULT_SECONDS = 15
-"""Before the wakes end. Getting ready for a fault can take this long."""
+_UNCONFIRMED_WAKES = 200
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,7 @@ class Plan:
     longest_fault: float
     faults: tuple[str, ...]
     """Methods of `Faults`."""
+    more_faults: bool = False
 
 
 FULL = Plan(
@@ -56,6 +56,7 @@ FULL = Plan(
         *("kill_relay", "stop_relay", "fail_over_by_hand"),
         *("kill_relay", "kill_relay_without_redis", "freeze_primary"),
     ),
+    more_faults=True,
 )
 SHORT = Plan(2_000, 1_000, 12, 120, 0.8, ("kill_relay", "restart_redis", "kill_primary"))
 
@@ -92,17 +93,22 @@ def timetable(plan: Plan, chance: random.Random) -> list[Wake]:
 
 
 async def _send_wakes(stage: Stage, wakes: list[Wake]) -> None:
+    """A busy machine stretches the timetable. Catching up would shorten the quiet between bursts."""
+
     async def send(wake: Wake) -> None:
         # As a sender would: a relay that is down or not ready is no reason to give up.
         relay = wake.relay
         while not await stage.wake(wake.tag, wake.channel_type, relay):
             relay = None
             await asyncio.sleep(0.1)
+        room.release()
 
-    started = time.monotonic()
+    started, room = time.monotonic(), asyncio.Semaphore(_UNCONFIRMED_WAKES)
     async with asyncio.TaskGroup() as tasks:
         for wake in wakes:
             await not_before(started + wake.at)
+            await room.acquire()
+            started = max(started, time.monotonic() - wake.at - _BURST_SECONDS)
             tasks.create_task(send(wake))
 
 
@@ -113,19 +119,20 @@ async def _register_late(stage: Stage, devices: list[Device], seconds: float) ->
         await stage.register([device])
 
 
-async def _break_things(faults: Faults, plan: Plan, chance: random.Random, done: Counter[str]) -> None:
-    """Each fault once, in the plan's order, and then at random until the wakes end."""
-    started = time.monotonic()
-    for number in count():
-        planned = number < len(plan.faults)
-        if not planned and time.monotonic() - started > plan.seconds - _LAST_FAULT_SECONDS:
-            return
-        name = plan.faults[number] if planned else chance.choice(plan.faults)
+async def _break_things(
+    faults: Faults, plan: Plan, chance: random.Random, waking: asyncio.Task[None]
+) -> Counter[str]:
+    """Each fault once, in the plan's order, and with `more_faults` at random until the wakes end."""
+    started, done = time.monotonic(), Counter[str]()
+    for name in chain(plan.faults, iter(lambda: chance.choice(plan.faults), None)):
+        if done.total() >= len(plan.faults) and (waking.done() or not plan.more_faults):
+            break
         await faults.recovered()
         await asyncio.sleep(chance.uniform(0.2, 0.5) * plan.longest_fault)
         print(f"{time.monotonic() - started:5.0f} s  {name}", flush=True)
         await getattr(faults, name)()
         done[name] += 1
+    return done
 
 
 async def _plant_faults(stage: Stage, redis: Group, victim: Device) -> None:
@@ -153,7 +160,6 @@ async def run(folder: Path, seed: int, plan: Plan = FULL) -> dict[str, Any]:
     def chance(purpose: str) -> random.Random:
         return random.Random(f"{seed} {purpose}")
 
-    done: Counter[str] = Counter()
     with sentinel_group(folder / "redis") as redis:
         async with Stage(folder, redis.url, seed) as stage:
             devices = list(population(stage, plan.devices, chance("devices")))
@@ -163,13 +169,14 @@ async def run(folder: Path, seed: int, plan: Plan = FULL) -> dict[str, Any]:
             async with asyncio.TaskGroup() as tasks:
                 troubles = tasks.create_task(trouble_services(stage, chance("services"), plan.longest_fault))
                 tasks.create_task(_register_late(stage, devices[:late], plan.seconds))
-                tasks.create_task(_break_things(faults, plan, chance("order"), done))
-                await _send_wakes(stage, timetable(plan, chance("wakes")))
+                waking = tasks.create_task(_send_wakes(stage, timetable(plan, chance("wakes"))))
+                breaking = tasks.create_task(_break_things(faults, plan, chance("order"), waking))
+                await waking
                 troubles.cancel()
             await stage.fleet.linked()
             result = {
                 "nothing_left_in_redis": await stage.drain(plan.patience),
-                "faults": dict(done),
+                "faults": dict(breaking.result()),
                 "service_faults": dict(sum((sink.faulted for sink in stage.sinks.values()), Counter())),
                 "wakes": dict(stage.wakes),
                 "checker": await stage.check(plan.patience),
