@@ -34,7 +34,7 @@ class Neighbours:
         self._candidates: dict[bytes, Contact] = {}
         self._seeking: set[bytes] = set()
         self._changed = asyncio.Event()
-        node.links.on_close.append(self._on_gone)
+        node.links.on_close.append(self._on_close)
         node.rpc.serve(self._service, BEFRIEND, self._on_befriend)
         node.rpc.serve(self._service, INTERLEAVE, self._on_interleave)
         node.rpc.serve(self._service, UPDATE, self._on_update)
@@ -124,6 +124,13 @@ class Neighbours:
         if removed := self._delivery.remove(link):
             self._changed.set()
         return removed
+
+    def _on_close(self, link: Link) -> None:
+        """Another relay that gave no notice may well be there still, and is missing messages."""
+        was_neighbour = self._links.get(link.contact.id) is link
+        self._on_gone(link)
+        if was_neighbour and self._is_lasting(link.contact):
+            self.consider([link.contact])
 
     def _on_gone(self, link: Link) -> None:
         """A newcomer tries only four of the listed members, so the dead must not crowd us out of the list."""

@@ -68,6 +68,18 @@ async def test_every_relay_gets_every_message_once(network):
     await eventually(lambda: all(sorted(relay.values()) == list(range(20)) for relay in relays))
 
 
+async def test_two_relays_mend_their_link_without_waiting_for_a_refresh(network):
+    entry = await network.subscriber(stream_id="another")
+    timers = replace(PATIENT, refresh=600, neighbour_update=600)
+    first, second = [await network.subscriber(entry.entry_point, timers=timers) for _ in range(2)]
+    await eventually(lambda: first.status().neighbours and second.status().neighbours)
+    broken = first._node.links.get(second.node_id)
+    broken.abandon()
+    await eventually(lambda: first._delivery.neighbours.get(second.node_id) not in (None, broken))
+    await first.publish(b"1", PrivateKey(), 30)
+    assert second.received == [b"1"]
+
+
 async def test_a_relay_that_is_still_joining_misses_nothing(network):
     first = await network.subscriber()
     await publish(first.entry_point, b"1")
