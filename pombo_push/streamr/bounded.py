@@ -1,6 +1,7 @@
 """Containers with a ceiling, owned tasks, and fair shares of the event loop."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Coroutine, Hashable
 from contextlib import suppress
@@ -39,6 +40,23 @@ class Seen:
             return False
         self.add(item)
         return True
+
+
+class Sweeper:
+    """Collects garbage after every so many connections.
+
+    aiortc and aiohttp leave a closed connection in reference cycles, with few objects but large native
+    buffers. Python schedules collections by the number of objects, so it would let hundreds pile up.
+    """
+
+    def __init__(self, every: int) -> None:
+        self._every = every
+        self._count = 0
+
+    def count_connection(self) -> None:
+        self._count += 1
+        if self._count % self._every == 0:
+            gc.collect()
 
 
 def put_newest(table: dict[K, V], key: K, value: V, limit: int) -> V | None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from pombo_push.net.guard import Guard
 from pombo_push.streamr import schema
+from pombo_push.streamr.bounded import Sweeper
 from pombo_push.streamr.config import PeerConfig
 from pombo_push.streamr.contact import Contact
 from pombo_push.streamr.ids import is_offerer
@@ -19,6 +20,7 @@ from pombo_push.streamr.schema import WEBRTC_CONNECTOR, Message
 if TYPE_CHECKING:
     from pombo_push.streamr.webrtc import DataChannel
 
+SWEEP_EVERY = 32  # A closed connection holds about 250 KB until then.
 MAX_EXCHANGES = 128
 MAX_CANDIDATES = 32
 MAX_CANDIDATE_BYTES = 512
@@ -46,6 +48,7 @@ class Signalling:
         self._start_answering = on_offer
         self._exchanges: dict[bytes, _Exchange] = {}
         self._loaded = False
+        self._sweeper = Sweeper(SWEEP_EVERY)
         rpc.serve(WEBRTC_CONNECTOR, schema.OFFER, self._on_offer, routed=True)
         rpc.serve(WEBRTC_CONNECTOR, schema.ANSWER, self._on_answer, routed=True)
         rpc.serve(WEBRTC_CONNECTOR, schema.CANDIDATE, self._on_candidate, routed=True)
@@ -61,6 +64,7 @@ class Signalling:
         await self.load()
         from pombo_push.streamr.webrtc import DataChannel
 
+        self._sweeper.count_connection()
         exchange = self._exchange(contact.id)
         channel = DataChannel(guard, self._config.effective_ice_servers, self._config.timers.gather)
         try:

@@ -17,11 +17,13 @@ from yarl import URL
 from pombo_push.errors import ConfigError, Unavailable
 from pombo_push.net.guard import Forbidden, Guard
 from pombo_push.net.web import Egress
+from pombo_push.streamr.bounded import Sweeper
 from pombo_push.streamr.config import Address
 from pombo_push.streamr.schema import MAX_FRAME_BYTES
 
 CLOSE_SECONDS = 1.0
 NEXT_ADDRESS_SECONDS = 3.0  # How long one address of a name may keep us from trying its next.
+SWEEP_EVERY = 256
 MAX_ARRIVALS = 128  # Accepted sockets that have not yet said who they are.
 
 
@@ -78,6 +80,7 @@ class _Upgrade:
 class Dialler:
     def __init__(self, egress: Egress) -> None:
         self._egress = egress
+        self._sweeper = Sweeper(SWEEP_EVERY)
         self._connector = aiohttp.TCPConnector(limit=0)
 
     async def dial(
@@ -98,6 +101,7 @@ class Dialler:
 
     async def _open(self, address: Address, ip: str, query: str, verify: bool) -> Websocket:
         url = URL.build(scheme="wss" if address.tls else "ws", host=ip, port=address.port, query_string=query)
+        self._sweeper.count_connection()
         upgrade = _Upgrade()
         options: dict[str, Any] = {"headers": {"Host": address.authority}}
         if address.tls:
@@ -141,6 +145,7 @@ class Listener:
         self._handshake_seconds = handshake_seconds
         self._arrivals: dict[web.RequestHandler, asyncio.TimerHandle] = {}
         self._server: asyncio.Server | None = None
+        self._sweeper = Sweeper(SWEEP_EVERY)
 
     async def start(self, greet: Greeter) -> None:
         self._greet = greet
@@ -153,6 +158,7 @@ class Listener:
         """The oldest arrival makes way for the newest: an honest node needs only a moment."""
         if len(self._arrivals) >= MAX_ARRIVALS:
             self._turn_away(next(iter(self._arrivals)))
+        self._sweeper.count_connection()
         handler = self._http()
         deadline = asyncio.get_running_loop().call_later(self._handshake_seconds, self._turn_away, handler)
         self._arrivals[handler] = deadline

@@ -1,14 +1,16 @@
 import asyncio
+import gc
 import socket
 from dataclasses import replace
 
 import pytest
+from aiortc import RTCPeerConnection
 from coincurve import PrivateKey
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pombo_push.net.guard import Guard, Scope
-from pombo_push.streamr import schema
+from pombo_push.streamr import schema, signalling
 from pombo_push.streamr.config import IceServer, Timers
 from pombo_push.streamr.schema import WEBRTC_CONNECTOR
 from pombo_push.streamr.webrtc import DataChannel, checked_candidate, split_description
@@ -115,3 +117,16 @@ async def test_a_burst_crosses_webrtc_whole_and_in_order(network):
     await asyncio.gather(*(publisher.publish(content, PrivateKey(), 60) for content in contents))
     assert relay.received == contents
     assert relay.status().webrtc_connections == 1
+
+
+async def test_closed_connections_are_freed_even_if_python_never_collects(network, monkeypatch):
+    """The relay makes collections rare, for the sake of fan-outs."""
+    monkeypatch.setattr(signalling, "SWEEP_EVERY", 4)
+    entry = await network.subscriber(stream_id="another")
+    relay = await network.subscriber(entry.entry_point, port=None)
+    gc.disable()
+    network.callback(gc.enable)
+    for _ in range(8):
+        await publish(entry.entry_point, b"1")
+        await eventually(lambda: not relay.status().webrtc_connections)
+    assert sum(type(thing) is RTCPeerConnection for thing in gc.get_objects()) <= 8  # Of 16.
