@@ -287,6 +287,14 @@ async def test_entry_points_that_do_not_answer(patient):
     named(findings, "streamr", "No entry point can be joined", "STREAMR_ENTRY_POINTS")
 
 
+async def test_a_relay_is_given_time_to_join_only_when_it_has_just_started(patient):
+    relay = await patient.start(STREAMR_ENTRY_POINTS=nowhere())
+    examining = asyncio.create_task(patient.examine())
+    assert not (await asyncio.wait([examining], timeout=0.5))[0]
+    relay.activity.started -= 60
+    named(await examining, "relay", "not ready", "streamr")
+
+
 async def test_a_relay_with_no_port_is_reached_by_webrtc(patient, rig, tmp_path):
     entry = await rig.start(DATA_DIR=str(tmp_path / "entry"))
     relay = await patient.start(STREAMR_ENTRY_POINTS=str(entry.entry_point))

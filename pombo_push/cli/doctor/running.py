@@ -1,5 +1,6 @@
 """What the running relay says of itself, and what would keep a stopped one from starting."""
 
+import asyncio
 import socket
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
@@ -18,6 +19,7 @@ RELAY, TRAFFIC = Check("relay"), Check("traffic")
 Report = dict[str, Any]
 
 _MINUTES = 15
+_JOIN_SECONDS = 15
 _LEAST_REFUSALS = 3
 _SILENCE_SECONDS = 3600
 _BACKLOG_SECONDS = 120
@@ -45,7 +47,16 @@ _REFUSALS = (
 
 
 async def ask(settings: Settings) -> Report | None:
-    status: Report | None = await ask_relay(settings, f"/admin/status?minutes={_MINUTES}")
+    """The running relay's report. One that has only just started is given time to join its stream."""
+    for _ in range(_JOIN_SECONDS):
+        status: Report | None = await ask_relay(settings, f"/admin/status?minutes={_MINUTES}")
+        if (
+            status is None
+            or status["streamr"]["joined"]
+            or status["time"] - status["started"] > _JOIN_SECONDS
+        ):
+            break
+        await asyncio.sleep(1)
     return status
 
 
