@@ -61,5 +61,7 @@ class Notifier:
 
 def _status_line(view: View, state: str) -> str:
     pushes = verdicts_of(view.activity)[Verdict.OK]
-    counts = f"{view.peer.status().neighbours} peers, {view.activity.wakes.total()} wakes, {pushes} pushes"
+    counts = (
+        f"peers {view.peer.status().neighbours}, wakes {view.activity.wakes.total():,}, pushes {pushes:,}"
+    )
     return "; ".join([state, counts, *view.problems()])

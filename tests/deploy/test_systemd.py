@@ -103,7 +103,7 @@ async def test_the_real_command_reads_credentials_and_reports_from_start_to_stop
     await folder.start(wait=False)
     await eventually(lambda: "WATCHDOG=1" in manager.lines, 60)
     assert manager.lines[0] == "READY=1"
-    await eventually(lambda: "STATUS=ready; 0 peers, 0 wakes, 0 pushes" in manager.lines)
+    await eventually(lambda: "STATUS=ready; peers 0, wakes 0, pushes 0" in manager.lines)
     _, status = await folder.http("/admin/status")
     assert (status["relayAddress"], status["services"][0]["state"]) == (address_of(key.public_key), "idle")
     assert await folder.stop() == 0
