@@ -4,7 +4,7 @@ import asyncio
 import statistics
 
 from pombo_push.streamr.config import Timers
-from tests.support.crowd import Crowd
+from tests.support.crowd import PUBLISHER_WAIT_SECONDS, Crowd
 from tests.support.official import Official
 from tests.support.streamr import Network
 
@@ -35,5 +35,6 @@ async def run(nodes, subscribers, publishers, together, crashing, port):
         "received_by_us": received,
         "received_by_official_subscribers": by_official,
         "wait_for_neighbour_ms": {"median": statistics.median(waits), "longest": max(waits)},
+        "publishers_that_gave_up_waiting": sum(wait >= PUBLISHER_WAIT_SECONDS * 1000 for wait in waits),
         "goal_met": heard and all(count == publishers for count in (received, *by_official)),
     }
