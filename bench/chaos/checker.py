@@ -3,22 +3,21 @@
 It runs without site-packages, so it can share no code with the relay. Times are Unix milliseconds.
 
     devices.jsonl  [device, tag, registered at, live]   a device that is not live is gone at its service
-    wakes.jsonl    [tag, channelType, sent at]          accepted wakes only
+    wakes.jsonl    [tag, channelType, sent at, accepted]
     pushes.jsonl   [device, tag, channelType, the payload's timestamp, arrived at]   accepted pushes only
     export.json    the output of `pombo-push export` after the run
 
-A wake is owed to every live device that was registered under its tag before the wake was sent. A push
-answers it if it has the wake's tag and lane, its fan-out began no earlier than the wake was sent, and it
-arrived within the patience. A repeat is a push that is the first answer to no wake.
+An accepted wake is owed to every live device that was registered under its tag before it was sent. A push
+answers a wake if it has the wake's tag and lane, its fan-out began no earlier than the wake was sent, and
+it arrived within the patience. A repeat is a push that is the first answer to no wake, accepted or not.
+That is an upper bound: a fan-out that begins while a wake is on its way is taken for that wake's answer.
 """
 
 import json
 import sys
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
-from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -57,10 +56,11 @@ def _answers(wakes: list[int], pushes: list[tuple[int, int]]) -> tuple[list[int]
 
 def judge(folder: Path, patience_ms: float) -> dict[str, Any]:
     wakes: defaultdict[Lane, list[int]] = defaultdict(list)
-    for tag, channel_type, sent in _records(folder / "wakes.jsonl"):
-        wakes[_lane(tag, channel_type)].append(sent)
-    for times in wakes.values():
-        times.sort()
+    accepted: defaultdict[Lane, list[int]] = defaultdict(list)  # Positions in `wakes`.
+    for tag, channel_type, sent, ok in sorted(_records(folder / "wakes.jsonl"), key=lambda wake: wake[2]):
+        lane = _lane(tag, channel_type)
+        accepted[lane] += [len(wakes[lane])] * ok
+        wakes[lane].append(sent)
     pushes: defaultdict[tuple[str, Lane], list[tuple[int, int]]] = defaultdict(list)
     for device, tag, channel_type, began, arrived in _records(folder / "pushes.jsonl"):
         pushes[device, _lane(tag, channel_type)].append((arrived, began))
@@ -73,7 +73,7 @@ def judge(folder: Path, patience_ms: float) -> dict[str, Any]:
         for lane in ((tag, False), (tag, True)) if live else ():
             answers, repeated = _answers(wakes[lane], pushes.get((device, lane), []))
             repeats += repeated
-            for number in range(bisect_left(wakes[lane], registered + 1), len(wakes[lane])):
+            for number in (n for n in accepted[lane] if wakes[lane][n] > registered):
                 delay = answers[number] - wakes[lane][number] if number < len(answers) else None
                 if delay is None or delay > patience_ms:
                     lost[lane, number] += 1
@@ -82,10 +82,12 @@ def judge(folder: Path, patience_ms: float) -> dict[str, Any]:
 
     return {
         "devices": len(devices),
-        "accepted_wakes": sum(map(len, wakes.values())),
+        "accepted_wakes": sum(map(len, accepted.values())),
         # No later wake in the lane could have covered up the loss of one of these.
         "wakes_that_stood_alone": sum(
-            later - sent > patience_ms for times in wakes.values() for sent, later in pairwise([*times, inf])
+            bisect_right(wakes[lane], wakes[lane][n] + patience_ms) == n + 1
+            for lane in accepted
+            for n in accepted[lane]
         ),
         "owed": delays.total() + lost.total(),
         "pushes": sum(map(len, pushes.values())),

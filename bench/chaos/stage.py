@@ -124,7 +124,7 @@ class Stage:
                 self._record("devices", device.name, device.tag, now_ms(), device.live)
 
     async def wake(self, tag: str, channel_type: str, relay: int | None = None) -> bool:
-        """Send one wake to a relay's /admin/ingest, or with None to the stream. Records it if accepted.
+        """Send one wake to a relay's /admin/ingest, or with None to the stream.
 
         Accepted means an answer of 200, or on the stream, that a relay confirmed having read it. The second
         is stricter than the promise: that relay may hold it only in memory.
@@ -142,8 +142,8 @@ class Stage:
 
     def _note_wakes(self, way: str, lanes: Sequence[tuple[str, str]], sent: int, accepted: bool) -> bool:
         self.wakes[way if accepted else "unconfirmed"] += len(lanes)
-        for lane in lanes if accepted else ():
-            self._record("wakes", *lane, sent)
+        for lane in lanes:
+            self._record("wakes", *lane, sent, accepted)
         return accepted
 
     async def _publish(self, message: bytes) -> bool:

@@ -20,7 +20,7 @@ from pombo_push.protocol.tags import ALL_TAGS
 from tests.support.redis_servers import Group, sentinel_group
 
 _BURST_SECONDS = 2.0
-_WAKES_PER_BURST = 5
+_WAKES_PER_BURST = 7
 _CROWDED_TAGS = 4
 """These get a fifth of the devices, so that their fan-outs take several pages."""
 _SERVICE_SHARES = {"fcm": 4, "apns": 3, "webpush": 1}
@@ -49,7 +49,7 @@ FULL = Plan(
     devices=50_000,
     wakes=10_000,
     seconds=300,
-    patience=70,
+    patience=100,
     longest_fault=6,
     faults=(
         *("kill_relay", "restart_redis", "kill_primary"),

@@ -7,7 +7,7 @@ from tests.support import eventually
 
 def snapshot(client):
     """Returns a function that puts Redis back as it is now. No lane is left busy."""
-    values = {key: client.dump(key) for key in client.keys() if b":busy:" not in key}
+    values = {key: client.dump(key) for key in client.keys("*") if b":busy:" not in key}
 
     def restore():
         with client.pipeline() as transaction:

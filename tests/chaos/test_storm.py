@@ -21,10 +21,14 @@ async def test_a_short_storm_loses_nothing_and_planted_faults_are_caught(tmp_pat
 
 
 def verdict(folder, pushes, *, registered=0, live=True, stored=True):
-    """On one device, and wakes in one lane at 1,000 and 2,000 ms."""
+    """On one device, and wakes in one lane at 1,000 and 2,000 ms, and one at 3,000 that was not accepted."""
     records = {
         "devices": [["d", "0x01", registered, live]],
-        "wakes": [["0x01", "private", 1000], ["0x01", "public", 2000]],
+        "wakes": [
+            ["0x01", "private", 1000, True],
+            ["0x01", "public", 2000, True],
+            ["0x01", "public", 3000, False],
+        ],
         "pushes": [["d", *push] for push in pushes],
     }
     for name, rows in records.items():
@@ -44,10 +48,11 @@ GOOD = ("0x01", "public", 2000, 2001)
     [
         pytest.param([GOOD], {}, (0, 0, 0, 0), id="merged"),
         pytest.param([GOOD, GOOD], {}, (0, 0, 0, 1), id="repeated"),
+        pytest.param([GOOD, ("0x01", "public", 3000, 3001)], {}, (0, 0, 0, 0), id="held though refused"),
         pytest.param([], {}, (1, 2, 0, 0), id="no push"),
         pytest.param([("0x01", "public", 1999, 2500)], {}, (1, 1, 0, 0), id="begun before the wake"),
         pytest.param([("0x01", "public", 2500, 1999)], {}, (1, 1, 0, 0), id="arrived before the wake"),
-        pytest.param([("0x01", "keys", 2000, 2001)], {}, (1, 2, 0, 0), id="other lane"),
+        pytest.param([("0x01", "keys", 2000, 2001)], {}, (1, 2, 0, 1), id="other lane"),
         pytest.param([("0x02", "public", 2000, 2001)], {}, (1, 2, 0, 0), id="other tag"),
         pytest.param([("0x01", "public", 2000, 11_500)], {}, (1, 1, 0, 0), id="too late for the first"),
         pytest.param([], {"registered": 1500}, (1, 1, 0, 0), id="registered in between"),
