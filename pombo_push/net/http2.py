@@ -23,9 +23,9 @@ PING_SHARE_OF_TIMEOUT = 0.25
 # What a server may send before we next speak: so much for each open stream, and once more for itself.
 BYTES_PER_STREAM = 64 * 1024
 # A busy connection is read at intervals. Each read and the write after it cost as much as several
-# pushes, so replies are taken in bunches, for a delay far below a round trip.
+# pushes, so replies are taken in bunches, for a delay below a round trip.
 BUSY_STREAMS = 32
-READ_PAUSE_SECONDS = 0.004
+READ_PAUSE_SECONDS = 0.008
 # Frames are made and read a few at a time, so that each step reuses memory that is still in the CPU's cache.
 REQUESTS_PER_STEP = 16
 BYTES_PER_STEP = 2048
