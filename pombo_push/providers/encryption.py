@@ -1,25 +1,25 @@
 """RFC 8291: encrypts a payload to one browser.
 
-http-ece does the same with half as much CPU again, and is this module's oracle in the tests.
+Key agreement is most of a Web Push's cost. AWS-LC's, which qh3 exposes, takes a quarter less CPU than
+cryptography's. That binding is internal to qh3, so it is pinned exactly and imported only here. http-ece,
+on cryptography, is this module's oracle in the tests.
 """
 
 import os
 from collections.abc import Sequence
 
-from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-
-from pombo_push.providers.credentials import public_point
+from qh3._hazmat import CryptoError, ECDHP256KeyExchange
 
 PADDED_BYTES = 96
 """Every wake is padded to this, or its length would show the push service its `channelType`."""
 OVERHEAD_BYTES = 86 + 16
 """The header, with salt and sender's key, and the authentication tag."""
 
-_CURVE, _ECDH, _SHA256 = ec.SECP256R1(), ec.ECDH(), SHA256()
+_SHA256 = SHA256()
 _RECORD_SIZE_AND_KEY_LENGTH = (4096).to_bytes(4) + bytes([65])
 
 
@@ -33,24 +33,20 @@ def encrypt(record: bytes, browsers: Sequence[tuple[bytes, bytes]]) -> list[byte
 
     Each step is done for all before the next begins, which keeps its code and tables in the CPU's caches.
     """
-    receivers = [_receiver(p256dh) for p256dh, _ in browsers]
     # A fresh key each time: one key for a fan-out would show the push service who shares a tag.
-    senders = [ec.generate_private_key(_CURVE) for _ in browsers]
-    points = [public_point(sender.public_key()) for sender in senders]
-    secrets = [
-        ours.exchange(_ECDH, theirs) if theirs else None
-        for ours, theirs in zip(senders, receivers, strict=True)
-    ]
+    senders = [ECDHP256KeyExchange() for _ in browsers]
+    points = [sender.public_key() for sender in senders]
+    secrets = [_agree(sender, p256dh) for sender, (p256dh, _) in zip(senders, browsers, strict=True)]
     return [
         _seal(record, secret, point, *browser) if secret else None
         for secret, point, browser in zip(secrets, points, browsers, strict=True)
     ]
 
 
-def _receiver(p256dh: bytes) -> ec.EllipticCurvePublicKey | None:
+def _agree(sender: ECDHP256KeyExchange, p256dh: bytes) -> bytes | None:
     try:
-        return ec.EllipticCurvePublicKey.from_encoded_point(_CURVE, p256dh)
-    except ValueError:
+        return sender.exchange(p256dh)
+    except CryptoError:
         return None
 
 

@@ -26,6 +26,13 @@ def test_http_ece_decrypts_what_we_encrypt(plaintext, auth, secret):
     assert http_ece.decrypt(body, private_key=key, auth_secret=auth) == plaintext
 
 
+def test_every_secret_keeps_its_leading_zeros():
+    """One in 256 starts with a zero byte, which a binding could drop."""
+    key, auth = ec.generate_private_key(ec.SECP256R1()), bytes(16)
+    bodies = encrypt(record_of(b"wake"), [(public_point(key.public_key()), auth)] * 2000)
+    assert {http_ece.decrypt(body, private_key=key, auth_secret=auth) for body in bodies} == {b"wake"}
+
+
 @pytest.mark.parametrize("http2", [True, False])
 @pytest.mark.parametrize("flavour", FLAVOURS)
 async def test_every_service_takes_our_push_and_a_gone_device_is_reported(emulators, flavour, http2):
