@@ -12,7 +12,7 @@ import structlog
 
 from pombo_push.admin.server import serve
 from pombo_push.admin.view import View
-from pombo_push.chain import Chain, inspect_stream
+from pombo_push.chain import Chain, stream_problems
 from pombo_push.errors import PomboError, Unavailable
 from pombo_push.identity import Network, load_identity, provider_config
 from pombo_push.net.guard import Resolver, system_resolver
@@ -199,18 +199,17 @@ class Relay:
             self.activity.longest_stall = longest
 
     async def _watch_chain(self) -> None:
-        chain = Chain(self.settings.polygon_rpc_urls, egress=self.settings.egress)
+        settings, identity = self.settings, self.identity
+        chain = Chain(settings.polygon_rpc_urls, egress=settings.egress)
         while True:
             try:
-                report = await inspect_stream(
-                    chain, self.identity.stream_id, self.identity.relay_key.public_key
+                self.view.stream_problems = await stream_problems(
+                    chain, identity.stream_id, identity.relay_key.public_key, settings.graph_api_key
                 )
             except PomboError as error:
                 self._log.warning(f"could not check the stream on chain, and delivery goes on: {error}")
-            else:
-                self.view.stream_problems = report.problems
-                for problem in report.problems:
-                    self._log.error(problem)
+            for problem in self.view.stream_problems:
+                self._log.error(problem)
             await asyncio.sleep(_CHAIN_CHECK_SECONDS)
 
 

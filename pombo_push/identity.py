@@ -132,7 +132,7 @@ def _identity(
     network = Network.JOINED if entry_points else Network.PUBLIC if settings.push_stream_id else Network.OWN
 
     public_url = settings.streamr_public_url
-    reached_at = Address.parse(public_url) if public_url else Address(*settings.streamr_listen, tls=False)
+    reached_at = Address.parse(public_url) if public_url else Address.of_listener(*settings.streamr_listen)
     # The same across restarts, and different for relays that share a key, since their addresses differ.
     node_id = lasting_node_id(derive(relay_key, f"node/{reached_at}"), stream_id)
     ourselves = EntryPoint(node_id, reached_at)

@@ -61,6 +61,7 @@ def test_the_network_follows_from_the_settings(identity):
 
 def test_a_twin_on_another_host_does_not_take_its_entry_point_for_itself(identity):
     first = identity(STREAMR_LISTEN="0.0.0.0:32200")
+    assert first.entry_point.address.host == "127.0.0.1"
     entry_point = f"{first.entry_point.node_id.hex()}@ws://first.internal:32200"
     twin = identity(STREAMR_LISTEN="0.0.0.0:32200", STREAMR_ENTRY_POINTS=entry_point)
     assert [str(entry) for entry in twin.peer.other_entry_points] == [entry_point]

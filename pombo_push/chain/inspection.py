@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from coincurve import PublicKey
 
+from pombo_push.chain.discovery import find_relay_key
 from pombo_push.chain.metadata import has_one_partition, published_key
 from pombo_push.chain.registries import EVERYONE, Chain
+from pombo_push.errors import ConfigError, Unavailable
 from pombo_push.protocol.ethereum import address_of, public_key_hex
 
 
@@ -69,3 +71,19 @@ async def inspect_stream(chain: Chain, stream_id: str, relay_key: PublicKey) -> 
         public_subscribe=public.subscribe,
         relay_subscribe=relay.subscribe,
     )
+
+
+async def stream_problems(
+    chain: Chain, stream_id: str, relay_key: PublicKey, graph_api_key: str | None
+) -> list[str]:
+    """If no RPC answers, The Graph can still say whether the key is right. Raises Unavailable."""
+    try:
+        return (await inspect_stream(chain, stream_id, relay_key)).problems
+    except Unavailable:
+        if not graph_api_key:
+            raise
+    try:
+        await find_relay_key(stream_id, address_of(relay_key), chain=chain, graph_api_key=graph_api_key)
+    except ConfigError as error:
+        return [f"No app can register: {error}. Run `pombo-push stream show`."]
+    return []

@@ -37,6 +37,11 @@ class Address:
         port = _port(match["port"], default=443 if tls else 80)
         return cls(match["host"].strip("[]").lower(), port, tls)
 
+    @classmethod
+    def of_listener(cls, host: str, port: int) -> Self:
+        """A server on every interface can be dialled on loopback, but not at the address that says so."""
+        return cls({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port, tls=False)
+
     @property
     def well_formed(self) -> bool:
         """Whether a stranger's host and port can stand in a URL and mean only that."""

@@ -4,6 +4,7 @@ import pytest
 from coincurve import PrivateKey
 
 from pombo_push.chain import Chain, find_relay_key, find_storage_urls, registries
+from pombo_push.chain.inspection import stream_problems
 from pombo_push.errors import ConfigError, Unavailable
 from pombo_push.protocol.ethereum import address_of, checksummed
 from tests.support import free_port
@@ -78,6 +79,12 @@ async def test_the_graph_stands_in_for_the_rpcs(only_graph):
         await find_relay_key(STREAM, "0x" + "11" * 20, **sources)
     with pytest.raises(ConfigError, match="does not exist"):
         await find_relay_key(STREAM + "2", ADDRESS, **sources)
+
+
+async def test_the_graph_can_tell_a_relay_that_its_key_is_not_the_streams(only_graph):
+    assert await stream_problems(only_graph, STREAM, RELAY, API_KEY) == []
+    [problem] = await stream_problems(only_graph, STREAM, PrivateKey().public_key, API_KEY)
+    assert f"belongs to {ADDRESS}" in problem
 
 
 async def test_when_every_source_fails_each_is_named_and_no_key_shown(only_graph):

@@ -2,9 +2,12 @@
 
 import asyncio
 import inspect
+import itertools
 import json
+import os
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -20,9 +23,16 @@ def vectors(name):
     return json.loads(path.read_text())
 
 
+# Below the ports that the kernel hands out, and apart for each worker, so that none is taken before its
+# server starts or while it restarts. A Redis cluster also uses the port 10,000 above.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8
+_PORTS = itertools.cycle(range(10_000 + 1200 * _WORKER, 11_200 + 1200 * _WORKER))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
+            return port
 
 
 async def eventually(condition, timeout=15):

@@ -9,7 +9,7 @@ from pombo_push.cli.doctor.findings import Check, Finding, sentence
 from pombo_push.errors import PomboError
 from pombo_push.identity import Identity, Network
 from pombo_push.settings import Settings
-from pombo_push.streamr.config import NODE_ID_BYTES, Address, EntryPoint, PeerConfig
+from pombo_push.streamr.config import NODE_ID_BYTES, PeerConfig
 from pombo_push.streamr.peer import probe
 
 CHAIN, STREAMR = Check("chain"), Check("streamr")
@@ -52,7 +52,7 @@ async def inspect_reach(identity: Identity, status: dict[str, Any] | None) -> As
         yield await _entry_points_answer(identity.peer)
         return
     node_id = bytes.fromhex(status["streamr"]["nodeId"])
-    entry_points = identity.peer.other_entry_points or (_as_dialled(identity, node_id),)
+    entry_points = identity.peer.other_entry_points or tuple(filter(None, [identity.entry_point]))
     result = await probe(replace(identity.peer, entry_points=entry_points), node_id, _PROBE_SECONDS)
     if result.reached:
         yield STREAMR.ok(f"A fresh peer found the relay and reached it by {result.transport}.")
@@ -66,13 +66,6 @@ async def inspect_reach(identity: Identity, status: dict[str, Any] | None) -> As
     else:
         fix = _CANNOT_JOIN
     yield STREAMR.fail(f"A fresh peer cannot reach the relay: {result.problem}.", fix)
-
-
-def _as_dialled(identity: Identity, node_id: bytes) -> EntryPoint:
-    assert identity.entry_point is not None  # A relay with no other entry point is its own.
-    address = identity.entry_point.address
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address.host, address.host)
-    return EntryPoint(node_id, Address(host, address.port, address.tls))
 
 
 async def _entry_points_answer(peer: PeerConfig) -> Finding:
