@@ -62,6 +62,20 @@ async def test_a_burst_of_401s_causes_one_renewal(emulators, providers):
         assert len(emulators.oauth.requests) == renewals
 
 
+async def test_a_late_401_for_the_old_token_leaves_the_new_one_alone(emulators, providers):
+    late, prompt = emulators.device("fcm"), emulators.device("fcm")
+    late.script(Stall())
+    waiting = asyncio.create_task(push(providers, late))
+    await eventually(lambda: late.requests)
+    emulators.oauth.revoke_tokens()
+    await push(providers, prompt)
+    await delivered(providers, prompt)
+    late.heal()
+    assert reasons(await waiting) == {"reauth unauthenticated"}
+    await delivered(providers, late)
+    assert len(emulators.oauth.requests) == 2
+
+
 async def test_renewing_in_vain_is_the_operators_fault_and_is_paced(emulators, providers, clock):
     device = emulators.device("fcm")
     emulators.fcm.fail(401, "UNAUTHENTICATED", times=ALWAYS)
