@@ -48,6 +48,8 @@ def explain(error: Exception) -> ConfigError | Unavailable:
         return ConfigError(f"the store in Redis is not of format {FORMAT}; upgrade pombo-push")
     if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
         return ConfigError("REDIS_URL: Redis refused the user name or password, or that user lacks rights")
+    if "-OOM " in text:  # Redis 6.2 wraps the error of a command in a script.
+        error = exceptions.OutOfMemoryError()
     if "MISCONF" in text:
         return Unavailable("Redis cannot write to its disk")
     known = (explanation for kind, explanation in _EXPLANATIONS if isinstance(error, kind))

@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from ipaddress import ip_address
 from typing import Self
 
 from coincurve import PrivateKey
@@ -102,9 +101,7 @@ class Peer:
                 return entry.address
         if config.entry_points:
             return None
-        host = ip_address(listener.host)
-        loopback = "127.0.0.1" if host.version == 4 else "::1"
-        return Address(loopback if host.is_unspecified else listener.host, listener.port, tls=False)
+        return Address.of_listener(listener.host, listener.port)
 
     @property
     def node_id(self) -> bytes:
