@@ -24,7 +24,7 @@ _WAKES_PER_BURST = 7
 _CROWDED_TAGS = 4
 """These get a fifth of the devices, so that their fan-outs take several pages."""
 _SERVICE_SHARES = {"fcm": 4, "apns": 3, "webpush": 1}
-"""Web Push costs ten times the CPU, at the relay and at the sink."""
+"""Web Push costs far more CPU, at the relay and at the sink."""
 _GONE_SHARE = 0.02
 _LATE_SHARE = 0.02
 """Of the devices; they register during the faults."""
