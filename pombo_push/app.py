@@ -26,6 +26,7 @@ from pombo_push.relay.dispatcher import Dispatcher
 from pombo_push.relay.expiry import expire_registrations
 from pombo_push.relay.held import Tally
 from pombo_push.relay.intake import Intake
+from pombo_push.relay.writer import Writer
 from pombo_push.settings import Settings
 from pombo_push.store.database import Client
 from pombo_push.store.store import DEFAULT_PREFIX, Store, open_redis
@@ -131,19 +132,20 @@ class Relay:
         dispatcher = Dispatcher(wiring)
         keys = tuple(filter(None, (identity.relay_key, identity.previous_key)))
         admission = Admission(keys, settings.pow_difficulty, settings.webpush_hosts)
-        intake = Intake(self._name, admission, self.store, self.activity, dispatcher.on_woken)
+        writer = Writer(self._name, self.store, self.activity, dispatcher.on_woken)
+        intake = Intake(admission, self.store, writer, self.activity)
         # A wrong key or password stops us here. A Redis that is merely away does not.
         with suppress(Unavailable):
-            await intake.flush()
+            await writer.flush()
 
         peer = Peer(identity.peer, intake.receive, intake.dropped, max_content_bytes=MAX_MESSAGE_BYTES)
-        self.view = View(settings, identity, self.store, self.activity, intake, dispatcher, peer)
+        self.view = View(settings, identity, self.store, self.activity, intake, writer, dispatcher, peer)
         stack.push_async_callback(self._stop)
         await stack.enter_async_context(peer)
         self.admin_url = await stack.enter_async_context(serve(self.view, self._admin_port))
 
         self.view.importing = self._node_database() is not None
-        for work in (self._run_intake(), dispatcher.run(), self._watch_stalls()):
+        for work in (intake.run(), self._run_writer(), dispatcher.run(), self._watch_stalls()):
             self.start_task(work)
         if settings.registration_ttl_days:
             self.start_task(expire_registrations(wiring, settings.registration_ttl_days))
@@ -157,7 +159,7 @@ class Relay:
         view = self.view
         await _try_for(_FLUSH_SECONDS, view.intake.flush())
         if not view.intake.idle:
-            self._log.error("stopping while Redis is away; the wakes and registrations held are lost")
+            self._log.error("stopping with messages that could not be stored in time; they are lost")
         await _try_for(_DRAIN_SECONDS, view.dispatcher.drain())
         # A library that waits with `asyncio.wait_for` can swallow a cancellation on Python 3.11.
         while running := [task for task in self._tasks if task.cancel()]:
@@ -171,7 +173,7 @@ class Relay:
         places = (self.settings.data_dir / "tokens.db", Path("data/tokens.db"))
         return next((path for path in places if path.is_file()), None)
 
-    async def _run_intake(self) -> None:
+    async def _run_writer(self) -> None:
         """Messages are held while a Node relay's devices come in, so that every wake finds them."""
         while self.view.importing and (path := self._node_database()):
             try:
@@ -180,7 +182,7 @@ class Relay:
             except Unavailable:
                 await asyncio.sleep(_IMPORT_RETRY_SECONDS)
         self.view.importing = False
-        await self.view.intake.run()
+        await self.view.writer.run()
 
     async def _import(self, path: Path) -> None:
         if report := await import_once(self.store, path, self.settings.webpush_hosts, lambda _: None):

@@ -14,7 +14,7 @@ from pombo_push.errors import PomboError
 from pombo_push.protocol.refusal import Reason
 from pombo_push.providers.outcome import Verdict
 from pombo_push.relay.activity import LATENCY_BOUNDS, Activity
-from pombo_push.relay.intake import ACCEPTED_OUTCOMES
+from pombo_push.relay.writer import ACCEPTED_OUTCOMES
 from pombo_push.store.records import FAMILIES
 from pombo_push.store.schedule import Backlog
 
@@ -31,7 +31,7 @@ class _Snapshot(Collector):
 
 async def render(view: View) -> bytes:
     metrics = [*_counters(view.activity), *_services(view.activity), *_state(view)]
-    if not view.intake.problem:
+    if not view.writer.problem:
         with suppress(PomboError):
             metrics += _backlog(await view.store.schedule.backlog(), view.settings.max_registrations)
     registry = CollectorRegistry()
@@ -109,12 +109,12 @@ def _state(view: View) -> Iterator[Metric]:
     activity, peer = view.activity, view.peer.status()
     silence = time() - (activity.last_message or activity.started)
     yield _gauge("ready", "1 if /readyz answers 200.", view.why_not_ready() is None)
-    yield _gauge("redis_up", "1 if Redis takes our writes.", view.intake.problem is None)
+    yield _gauge("redis_up", "1 if Redis takes our writes.", view.writer.problem is None)
     yield _gauge("stream_problems", "Faults of the push stream on chain.", len(view.stream_problems))
     yield _gauge("streamr_neighbours", "Peers that pass us the stream's messages.", peer.neighbours)
     yield _gauge("streamr_connections", "Open connections to Streamr peers.", peer.connections)
     yield _gauge("last_message_age_seconds", "Since the last message, or the start.", silence)
-    yield _gauge("held_registrations", "Registrations that wait for Redis.", view.intake.held_rows)
+    yield _gauge("held_registrations", "Registrations that wait for Redis.", view.writer.held_rows)
     yield _gauge("pushes_under_way", "Pushes that wait for a reply.", view.dispatcher.pushes_under_way)
     yield _gauge("longest_stall_seconds", "The event loop's longest delay of late.", activity.longest_stall)
 

@@ -15,7 +15,7 @@ from pombo_push.errors import PomboError
 from pombo_push.protocol.messages import MAX_MESSAGE_BYTES
 from pombo_push.protocol.refusal import Refused
 from pombo_push.protocol.tags import parse_tag
-from pombo_push.relay.intake import ACCEPTED_OUTCOMES
+from pombo_push.relay.writer import ACCEPTED_OUTCOMES
 
 MAX_INGEST_BYTES = 16 * 2**20
 _DEFAULT_EVENTS = 50

@@ -105,7 +105,7 @@ async def _report(view: View) -> dict[str, Any]:
 
 async def _store(view: View) -> dict[str, Any] | None:
     """None while Redis is away: that is when the rest of the report is needed most."""
-    if view.intake.problem:
+    if view.writer.problem:
         return None
     with suppress(PomboError, TimeoutError):
         async with asyncio.timeout(_STORE_SECONDS):

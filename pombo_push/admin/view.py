@@ -7,6 +7,7 @@ from pombo_push.identity import Identity
 from pombo_push.relay.activity import Activity
 from pombo_push.relay.dispatcher import Dispatcher
 from pombo_push.relay.intake import Intake
+from pombo_push.relay.writer import Writer
 from pombo_push.settings import Settings
 from pombo_push.store.store import Store
 from pombo_push.streamr.peer import Peer
@@ -22,6 +23,7 @@ class View:
     store: Store
     activity: Activity
     intake: Intake
+    writer: Writer
     dispatcher: Dispatcher
     peer: Peer
     stream_problems: list[str] = field(default_factory=list)
@@ -29,14 +31,14 @@ class View:
     importing: bool = False
 
     def making_progress(self) -> bool:
-        rounds = [self.dispatcher.last_round] + ([] if self.importing else [self.intake.last_round])
+        rounds = [self.dispatcher.last_round] + ([] if self.importing else [self.writer.last_round])
         return time.monotonic() - min(rounds) < _STUCK_SECONDS
 
     def why_not_ready(self) -> str | None:
         if self.importing:
-            return self.intake.problem or "importing the Node relay's tokens.db"
+            return self.writer.problem or "importing the Node relay's tokens.db"
         status = self.peer.status()
-        return self.intake.problem or (None if status.ready else status.reason)
+        return self.writer.problem or (None if status.ready else status.reason)
 
     def problems(self) -> list[str]:
         """The operator's faults. They leave the relay ready, since it still serves what it can."""

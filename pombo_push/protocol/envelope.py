@@ -11,7 +11,6 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from pombo_push.protocol.ethereum import public_key_hex
 from pombo_push.protocol.refusal import Reason, Refused
 
 VERSION = 1
@@ -19,7 +18,7 @@ _IV_BYTES = 12
 
 
 class Envelope(msgspec.Struct, frozen=True):
-    epk: PublicKey
+    epk: bytes
     iv: bytes
     ct: bytes
 
@@ -30,10 +29,10 @@ class Envelope(msgspec.Struct, frozen=True):
         if not (isinstance(epk, str) and isinstance(iv, str) and isinstance(ct, str)):
             raise Refused(Reason.BAD_ENVELOPE, "epk, iv and ct must be strings")
         try:
-            point = PublicKey(bytes.fromhex(epk.removeprefix("0x")))
+            point = bytes.fromhex(epk.removeprefix("0x"))
             envelope = cls(point, b64decode(iv, validate=True), b64decode(ct, validate=True))
         except ValueError:
-            raise Refused(Reason.BAD_ENVELOPE, "epk is off the curve, or iv or ct is not base64") from None
+            raise Refused(Reason.BAD_ENVELOPE, "epk is not hex, or iv or ct is not base64") from None
         if len(envelope.iv) != _IV_BYTES:
             raise Refused(Reason.BAD_ENVELOPE, f"iv is not {_IV_BYTES} bytes")
         return envelope
@@ -43,7 +42,7 @@ class Envelope(msgspec.Struct, frozen=True):
             {
                 "type": "sealed",
                 "v": VERSION,
-                "epk": public_key_hex(self.epk),
+                "epk": "0x" + self.epk.hex(),
                 "ct": b64encode(self.ct).decode(),
                 "iv": b64encode(self.iv).decode(),
             }
@@ -60,15 +59,19 @@ def seal(plaintext: bytes, relay_key: PublicKey, one_time_key: PrivateKey) -> En
     """Seal to the relay. The apps also sign the Streamr message with `one_time_key`."""
     iv = os.urandom(_IV_BYTES)
     return Envelope(
-        one_time_key.public_key, iv, _cipher(one_time_key, relay_key).encrypt(iv, plaintext, None)
+        one_time_key.public_key.format(), iv, _cipher(one_time_key, relay_key).encrypt(iv, plaintext, None)
     )
 
 
 def unseal(envelope: Envelope, relay_keys: Iterable[PrivateKey]) -> bytes:
     """Open with the first key that fits; there are two during a changeover."""
+    try:
+        point = PublicKey(envelope.epk)
+    except ValueError:
+        raise Refused(Reason.BAD_ENVELOPE, "epk is not a point on secp256k1") from None
     for key in relay_keys:
         try:
-            return _cipher(key, envelope.epk).decrypt(envelope.iv, envelope.ct, None)
+            return _cipher(key, point).decrypt(envelope.iv, envelope.ct, None)
         except InvalidTag:
             continue
     raise Refused(Reason.CANNOT_OPEN, "the envelope is damaged, or sealed to another relay's key")

@@ -24,6 +24,7 @@ class Reason(StrEnum):
     STALE = "stale"
     DUPLICATE = "duplicate"
     FULL = "full"
+    FLOODED = "flooded"
 
 
 class Refused(PomboError):

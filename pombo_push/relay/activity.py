@@ -30,6 +30,7 @@ _REFUSAL_EVENTS = {
     Reason.BAD_SUBSCRIPTION: "registration_error",
     Reason.ENDPOINT_NOT_ALLOWED: "registration_error",
     Reason.FULL: "registration_error",
+    Reason.FLOODED: "registration_error",
     Reason.STALE: "registration_warning",
 }
 
@@ -95,6 +96,8 @@ class Activity:
         self.event(_REFUSAL_EVENTS.get(reason, "handler_error"), details)
         if reason is Reason.FULL:
             self.warn("registrations are being refused: MAX_REGISTRATIONS is reached, or Redis is away")
+        elif reason is Reason.FLOODED:
+            self.warn("registrations are being dropped: more arrive than one core can open")
 
     def accepted(self, service: str, pushes: int, latency: float) -> None:
         self.pushes[service, Verdict.OK, "accepted"] += pushes

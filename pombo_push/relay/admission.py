@@ -1,10 +1,10 @@
-"""Judges one message, on arrival."""
+"""Judges one message, by the time of its arrival."""
 
 from dataclasses import dataclass
 
 from coincurve import PrivateKey
 
-from pombo_push.protocol.envelope import unseal
+from pombo_push.protocol.envelope import Envelope, unseal
 from pombo_push.protocol.messages import Action, Registration, Wake, parse_message, parse_registration
 from pombo_push.protocol.proof import check_proof
 from pombo_push.protocol.refusal import Reason, Refused
@@ -28,8 +28,8 @@ class Admission:
     difficulty: int
     hosts: WebPushHosts
 
-    def judge(self, data: bytes, now_ms: int) -> Wake | Registration:
-        """Raises `Refused`."""
+    def read(self, data: bytes, now_ms: int) -> Wake | Envelope:
+        """The cheap half, which settles a wake. Raises `Refused`."""
         message = parse_message(data)
         if isinstance(message, Wake):
             check_proof(
@@ -40,11 +40,14 @@ class Admission:
                 difficulty=self.difficulty,
                 now_ms=now_ms,
             )
-            return message
-        registration = parse_registration(unseal(message, self.keys))
+        return message
+
+    def open(self, envelope: Envelope, arrived_ms: int) -> Registration:
+        """Raises `Refused`."""
+        registration = parse_registration(unseal(envelope, self.keys))
         if registration.action is Action.REGISTER:
             check_host(registration.subscription, self.hosts)
-        elif abs(registration.timestamp - now_ms) > UNREGISTRATION_WINDOW_MS:
+        elif abs(registration.timestamp - arrived_ms) > UNREGISTRATION_WINDOW_MS:
             raise Refused(
                 Reason.STALE, "the unregistration's timestamp is not within two minutes of our clock"
             )

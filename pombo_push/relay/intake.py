@@ -1,221 +1,112 @@
-"""From the stream to Redis. Messages are judged at once, held, and written in batches."""
+"""Where messages come in, from the stream or over HTTP. Each is judged by the time of its arrival."""
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
-from pombo_push.errors import ConfigError, PomboError, Unavailable
+from pombo_push.errors import Unavailable
 from pombo_push.protocol.messages import Action, Wake
 from pombo_push.protocol.refusal import Reason, Refused
 from pombo_push.relay.activity import Activity
 from pombo_push.relay.admission import Admission
-from pombo_push.relay.held import WAKES_PER_LANE, Held, HeldRow, HeldWake, Journal, Lanes, Tally
-from pombo_push.store.records import History, Written, day_of
-from pombo_push.store.registry import PAGE, Mark
-from pombo_push.store.schedule import LaneWakes, Woke, Woken
+from pombo_push.relay.held import WAKES_PER_LANE, HeldWake, Tally
+from pombo_push.relay.inbox import Inbox, Waiting
+from pombo_push.relay.writer import Writer
+from pombo_push.store.records import History, day_of
 from pombo_push.store.store import Store
 
-WAKE = "wake"
-ACCEPTED_OUTCOMES = (WAKE, *Action)
-
-_PROBE_SECONDS = 1.0
-"""An idle relay still writes this often, to learn that Redis is away, full, or has lost data."""
-_RETRY_SECONDS = 0.2
-_GATHER_SECONDS = 0.002
-"""A pause after each write. Under load it turns many small writes into one."""
-_STORE_SECONDS = 8.0
-
-_ROW_REFUSALS = {Written.DUPLICATE: Reason.DUPLICATE, Written.STALE: Reason.STALE, Written.FULL: Reason.FULL}
-_WAKE_EVENTS = {Woke.MERGED: "wake_deferred", Woke.NO_DEVICES: "wake_no_devices"}
+_OPENING_SECONDS = 0.0005
+"""Envelopes' share of a turn of the loop: a quarter of one connection's, so that reading comes first."""
 
 
 class Intake:
-    def __init__(
-        self,
-        name: str,
-        admission: Admission,
-        store: Store,
-        activity: Activity,
-        on_woken: Callable[[Woken], None],
-    ) -> None:
-        self.problem: str | None = "Redis has not answered yet"
-        self.last_round = time.monotonic()
+    def __init__(self, admission: Admission, store: Store, writer: Writer, activity: Activity) -> None:
         self._admission = admission
         self._store = store
+        self._writer = writer
         self._activity = activity
-        self._on_woken = on_woken
-        self._held = Held()
-        self._journal = Journal()
-        self._mark = Mark(name)
-        self._ever_wrote = False
-        self._arrived = asyncio.Event()
-        self._writing = asyncio.Lock()
+        self._inbox = Inbox()
+        self._mail = asyncio.Event()
 
     @property
     def idle(self) -> bool:
-        return not self._held and not self._writing.locked()
-
-    @property
-    def held_rows(self) -> int:
-        return self._held.row_count
+        return not self._inbox and self._writer.idle
 
     def receive(self, data: bytes) -> None:
         """Take one message from the stream. Never raises and never waits."""
-        self._take(data, time.time(), None)
-        self._arrived.set()
+        if (waiting := self._read(data, time.time(), None)) is None:
+            return
+        if isinstance(waiting.message, Wake):
+            if not self._inbox.holds_back(waiting):
+                self._accept(waiting, None)
+        elif self._inbox.add(waiting):
+            self._mail.set()
+        else:
+            self._activity.refused(Reason.FLOODED)
 
     def dropped(self, reason: str) -> None:
         """Count a message that the Streamr peer refused."""
         self._activity.refused(Reason(reason))
 
     async def ingest(self, messages: Iterable[bytes]) -> Tally:
-        """Take messages that arrived together, and return their outcomes once they are stored.
+        """Take messages that arrived together, in order, and return their outcomes once they are stored.
 
         Raises `Unavailable` if Redis is away. The messages are then held like any from the stream.
         """
-        tally, arrived = Tally(), time.time()
+        tally, arrived, writer = Tally(), time.time(), self._writer
         for number, data in enumerate(messages, 1):
-            self._take(data, arrived, tally)
+            if waiting := self._read(data, arrived, tally):
+                self._accept(waiting, tally)
             if number % WAKES_PER_LANE == 0:
                 with suppress(Unavailable):
-                    await (asyncio.sleep(0) if self.problem or not self._held else self.flush())
-        await self.flush()
+                    await (asyncio.sleep(0) if writer.problem or writer.idle else writer.flush())
+        await writer.flush()
         return tally
 
     async def run(self) -> None:
-        while True:
-            self._arrived.clear()
-            self.last_round = time.monotonic()
-            with suppress(Unavailable):
-                await self.flush()
-            await asyncio.sleep(_RETRY_SECONDS if self.problem else _GATHER_SECONDS)
-            if not self.problem and not self._held:
-                self._journal.forget_old(self.last_round)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_PROBE_SECONDS):
-                        await self._arrived.wait()
+        while await self._mail.wait():
+            await self._empty_inbox()
+            self._mail.clear()
 
     async def flush(self) -> None:
-        """Write what is held now. Raises `Unavailable`, or `ConfigError` if Redis has never let us in."""
-        try:
-            async with asyncio.timeout(_STORE_SECONDS):
-                await self._writing.acquire()
-        except TimeoutError:
-            raise Unavailable(self.problem or "Redis is slow") from None
-        try:
-            await self._write_held()
-        except PomboError as error:
-            if isinstance(error, ConfigError) and not self._ever_wrote:
-                raise
-            if str(error) != self.problem:
-                self._activity.event("db_error", str(error))
-                self._activity.warn(f"{error}; holding wakes and registrations")
-            self.problem = str(error)
-            raise Unavailable(self.problem) from None
-        finally:
-            self._writing.release()
-        self.problem = None
+        """Store everything that has arrived, wakes first. Raises `Unavailable`."""
+        await self._writer.flush()
+        await self._empty_inbox()
+        await self._writer.flush()
 
-    def _take(self, data: bytes, now: float, tally: Tally | None) -> None:
+    async def _empty_inbox(self) -> None:
+        while self._inbox:
+            turn_ends = time.monotonic() + _OPENING_SECONDS
+            while time.monotonic() < turn_ends and (waiting := self._inbox.pop()):
+                self._accept(waiting, None)
+            await asyncio.sleep(0)
+
+    def _read(self, data: bytes, now: float, tally: Tally | None) -> Waiting | None:
         self._activity.last_message = now
         try:
-            message = self._admission.judge(data, int(now * 1000))
+            return Waiting(
+                self._admission.read(data, int(now * 1000)), self._store.keyring.fingerprint(data), now
+            )
         except Refused as refusal:
-            self._refuse(tally, refusal.reason, str(refusal))
-            return
-        fingerprint = self._store.keyring.fingerprint(data)
+            self._writer.refuse(tally, refusal.reason, str(refusal))
+            return None
+
+    def _accept(self, waiting: Waiting, tally: Tally | None) -> None:
+        message, fingerprint, arrived, overtook_at = waiting
         if isinstance(message, Wake):
-            wake = HeldWake(fingerprint, message.channel_type, tally)
-            if merged := self._held.add_wake(message.tag, wake, time.monotonic()):
-                self._count_wake(merged, Woke.MERGED)
+            self._writer.add_wake(
+                message.tag, HeldWake(fingerprint, message.channel_type, tally, overtook_at is not None)
+            )
             return
-        history = History(day_of(now), day_of(now)) if message.action is Action.REGISTER else None
-        row = self._store.registry.row(
-            message.tag, message.subscription, history, fingerprint, message.timestamp
-        )
-        if not self._held.add_row(HeldRow(row, tally)):
-            self._refuse(tally, Reason.FULL)
-
-    async def _write_held(self) -> None:
-        # Rows go first, so that a wake finds every device that registered before it.
-        lanes, rows_left = self._held.take_lanes(), self._held.row_count
-        probe = not rows_left
         try:
-            while rows_left:
-                rows_left -= await self._write_rows(min(rows_left, PAGE))
-            if lanes or probe:
-                await self._write_wakes(lanes)
-        except BaseException:
-            for merged in self._held.put_back(lanes):
-                self._count_wake(merged, Woke.MERGED)
-            raise
-
-    async def _write_rows(self, count: int) -> int:
-        page = self._held.first_rows(count)
-        rows = [held.row for held in page]
-        found, results = await self._store.registry.write(rows, self._next_mark())
-        self._held.drop_rows(count)
-        self._journal.note_rows(self._mark.number, time.monotonic(), rows)
-        self._check_mark(found)
-        for held, result in zip(page, results, strict=True):
-            if not held.repeat:
-                self._count_row(held, result)
-        return count
-
-    async def _write_wakes(self, lanes: Lanes) -> None:
-        now = time.monotonic()
-        batch = [
-            LaneWakes(tag, lane, int((now - held.since) * 1000), [wake[:2] for wake in held.wakes])
-            for (tag, lane), held in lanes.items()
-        ]
-        woken = await self._store.schedule.wake(batch, self._next_mark())
-        self._journal.note_wakes(self._mark.number, now, lanes)
-        self._check_mark(woken.mark)
-        self._on_woken(woken)
-        for wake, result in zip(
-            (w for held in lanes.values() for w in held.wakes), woken.results, strict=True
-        ):
-            self._count_wake(wake, result)
-
-    def _next_mark(self) -> Mark:
-        self._mark = self._mark._replace(number=self._mark.number + 1)
-        return self._mark
-
-    def _check_mark(self, found: int) -> None:
-        self._ever_wrote, lost = True, found < self._mark.acknowledged
-        if lost:
-            self._activity.event("db_error", "Redis lost recent writes")
-            self._activity.warn("Redis lost recent writes; repeating them")
-            self._journal.replay(found, self._held)
-            self._arrived.set()
-        self._mark = self._mark._replace(acknowledged=found if lost else self._mark.number)
-
-    def _count_row(self, held: HeldRow, result: Written) -> None:
-        if result in _ROW_REFUSALS:
-            self._refuse(held.tally, _ROW_REFUSALS[result])
+            request = self._admission.open(message, int(arrived * 1000))
+        except Refused as refusal:
+            self._writer.refuse(tally, refusal.reason, str(refusal))
             return
-        action = Action.REGISTER if held.row.record else Action.UNREGISTER
-        self._accept(held.tally, action)
-        self._activity.event(action)
-
-    def _count_wake(self, wake: HeldWake, result: Woke) -> None:
-        if wake.repeat:
-            return
-        if result is Woke.DUPLICATE:
-            self._refuse(wake.tally, Reason.DUPLICATE)
-            return
-        self._accept(wake.tally, WAKE)
-        self._activity.wakes[result.name.lower()] += 1
-        if result in _WAKE_EVENTS:
-            self._activity.event(_WAKE_EVENTS[result])
-
-    def _accept(self, tally: Tally | None, outcome: str) -> None:
-        self._activity.messages[outcome] += 1
-        if tally is not None:
-            tally[outcome] += 1
-
-    def _refuse(self, tally: Tally | None, reason: Reason, explanation: str | None = None) -> None:
-        self._activity.refused(reason, explanation)
-        if tally is not None:
-            tally[reason] += 1
+        history = History(day_of(arrived), day_of(arrived)) if request.action is Action.REGISTER else None
+        row = self._store.registry.row(
+            request.tag, request.subscription, history, fingerprint, request.timestamp
+        )
+        self._inbox.note_registration(request.tag)
+        self._writer.add_row(row, tally)

@@ -110,7 +110,7 @@ async def test_the_real_command_reads_credentials_and_reports_from_start_to_stop
     await eventually(lambda: "STOPPING=1" in manager.lines)
 
 
-@pytest.mark.parametrize(("loop", "step"), [("dispatcher", "_tick"), ("intake", "flush")])
+@pytest.mark.parametrize(("loop", "step"), [("dispatcher", "_tick"), ("writer", "flush")])
 async def test_a_stuck_loop_stops_the_feeding(rig, manager, monkeypatch, loop, step):
     relay = await rig.start()
     stuck, freed = asyncio.Event(), asyncio.Event()
@@ -141,7 +141,7 @@ async def test_an_outage_of_redis_is_reported_and_the_feeding_goes_on(rig, manag
         redis_server.kill()
         await eventually(relay.view.why_not_ready)
         # Only loops that still go round can mend this.
-        relay.view.intake.last_round = relay.view.dispatcher.last_round = -1e9
+        relay.view.writer.last_round = relay.view.dispatcher.last_round = -1e9
         await eventually(relay.view.making_progress)
         lines = await manager.next_reports()
         assert "WATCHDOG=1" in lines

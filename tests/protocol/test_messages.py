@@ -13,7 +13,7 @@ from pombo_push.protocol.messages import ChannelType, Lane, Payload
 from pombo_push.protocol.refusal import Refused
 from pombo_push.providers.hosts import WebPushHosts
 from pombo_push.relay.admission import Admission
-from tests.support.messages import browser_subscription, sealed, wake
+from tests.support.messages import browser_subscription, judge, sealed, wake
 
 KEY = PrivateKey(b"k" * 32)
 NOW = 1_800_000_005_000
@@ -29,7 +29,7 @@ JSON = st.recursive(
 
 def outcome(data):
     try:
-        return ADMISSION.judge(data if isinstance(data, bytes) else json.dumps(data).encode(), NOW)
+        return judge(ADMISSION, data if isinstance(data, bytes) else json.dumps(data).encode(), NOW)
     except Refused as refusal:
         return refusal.reason
 
@@ -111,7 +111,7 @@ def test_payload():
 
 def refusal_text(data):
     try:
-        ADMISSION.judge(data, NOW)
+        judge(ADMISSION, data, NOW)
     except Refused as refusal:
         return str(refusal)
     return ""

@@ -14,6 +14,7 @@ from pombo_push.protocol.tags import channel_tag, inbox_stream
 from pombo_push.providers.hosts import WebPushHosts
 from pombo_push.relay.admission import Admission
 from tests.support import vectors
+from tests.support.messages import judge
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,7 @@ def test_tags(cases):
 def test_wakes_are_read_and_made_byte_for_byte(cases, admission):
     for case in cases["wakes"]:
         message = case["message"]
-        wake = admission.judge(encoded(case), case["nowMs"])
+        wake = judge(admission, encoded(case), case["nowMs"])
         assert (wake.tag, wake.channel_type) == (message["tag"], message["channelType"])
         nonce = find_nonce(wake.tag, wake.epoch, range(10**6), 4)
         ours = Wake.proven(wake.tag, wake.epoch, nonce, ChannelType(message["channelType"]))
@@ -59,7 +60,7 @@ def test_registrations_open(cases, admission):
         expected, envelope = case["opens_to"], parse_message(encoded(case))
         assert json.loads(unseal(envelope, admission.keys)) == expected
         assert envelope.encode() == encoded(case)
-        registration = admission.judge(encoded(case), 0)
+        registration = judge(admission, encoded(case), 0)
         sent = json.loads(expected["subscription"])
         assert (registration.tag, registration.timestamp) == (expected["tag"], expected["timestamp"])
         assert {name: subscription_fields(registration.subscription)[name] for name in sent} == sent
@@ -69,6 +70,6 @@ def test_refusals(cases, admission):
     reasons = []
     for case in cases["refused"]:
         with pytest.raises(Refused) as refusal:
-            admission.judge(encoded(case), 0)
+            judge(admission, encoded(case), 0)
         reasons.append(refusal.value.reason)
     assert reasons == [Reason.CANNOT_OPEN, Reason.CANNOT_OPEN, Reason.NOT_SEALED]

@@ -4,10 +4,12 @@ import asyncio
 import itertools
 import time
 
+from coincurve import PrivateKey
+
 from pombo_client.testing.emulators import ALWAYS, Stall
-from pombo_push.relay import window
+from pombo_push.relay import inbox, window
 from tests.support import eventually
-from tests.support.messages import TAG, now_ms, wake
+from tests.support.messages import TAG, now_ms, sealed, wake
 
 KINDS = ("webpush", "fcm", "apns")
 
@@ -62,6 +64,33 @@ async def test_a_wake_finds_the_devices_that_registered_just_before_it(rig):
         relay.view.intake.receive(message)
     await rig.settled()
     assert {len(device.pushes) for device in devices} == {1}
+
+
+async def test_a_wake_overtakes_a_flood_and_comes_again_for_the_devices_that_it_passed(rig, monkeypatch):
+    monkeypatch.setattr(inbox, "PATIENCE", 10)
+    relay = await rig.start()
+    [early], [elsewhere] = await rig.devices("apns", 1), await rig.devices("apns", 1, tag="0x40")
+    late, junk = rig.emulators.device("apns"), sealed(PrivateKey().public_key, {"fcmToken": "junk"})
+    for message in [*[junk] * 10_000, rig.sealed(late), wake(), wake("0x40")]:
+        relay.view.intake.receive(message)
+    await eventually(lambda: relay.activity.messages["wake"] == 2)
+    assert relay.activity.messages["cannot_open"] < 10_000
+    await rig.settled()
+    assert (len(late.pushes), len(elsewhere.pushes), relay.activity.messages["wake"]) == (1, 1, 2)
+    assert early.pushes
+
+
+async def test_a_flood_beyond_the_inbox_is_counted_and_costs_no_wake(rig, monkeypatch):
+    monkeypatch.setattr(inbox, "MAX_BYTES", 20_000)
+    relay = await rig.start()
+    [device] = await rig.devices("apns", 1)
+    junk = sealed(PrivateKey().public_key, {"fcmToken": "x" * 900})
+    for message in [*[junk] * 100, wake()]:
+        relay.view.intake.receive(message)
+    await rig.settled()
+    counts = relay.activity.messages
+    assert (len(device.pushes), counts["flooded"] + counts["cannot_open"]) == (1, 100)
+    assert counts["cannot_open"] <= 20
 
 
 async def test_every_spelling_of_a_subscription_gets_one_push(rig):

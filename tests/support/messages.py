@@ -8,7 +8,7 @@ import time
 from coincurve import PrivateKey
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from pombo_push.protocol.envelope import seal
+from pombo_push.protocol.envelope import Envelope, seal
 from pombo_push.protocol.proof import epoch_at, find_nonce, proof_of
 from pombo_push.protocol.subscription import base64url
 from pombo_push.providers.credentials import public_point
@@ -57,3 +57,8 @@ def browser_subscription(endpoint=None):
         "expirationTime": None,
         "keys": {"p256dh": base64url(point), "auth": base64url(os.urandom(16))},
     }
+
+
+def judge(admission, data, at):
+    message = admission.read(data, at)
+    return admission.open(message, at) if isinstance(message, Envelope) else message
