@@ -1,14 +1,13 @@
 """Wires the parts of a relay together, and owns their tasks."""
 
 import asyncio
+import logging
 import secrets
 import time
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
-
-import structlog
 
 from pombo_push.admin.server import serve
 from pombo_push.admin.view import View
@@ -46,13 +45,15 @@ _CHAIN_CHECK_SECONDS = 3600
 _SETTLE_POLL_SECONDS = 0.005
 _IMPORT_RETRY_SECONDS = 1
 
+log = logging.getLogger(__name__)
+
 
 class Relay:
     """A running relay, for as long as `async with` holds it. Several can run in one process.
 
     `redis` replaces `REDIS_URL`, and `admin_port` replaces `ADMIN_PORT`, with 0 for any free port.
     `now` and `pace` let tests move the delivery clock and shorten the waits between retries.
-    `resolver` finds push services' addresses, and `log` is a structlog logger.
+    `resolver` finds push services' addresses.
     """
 
     def __init__(
@@ -65,13 +66,11 @@ class Relay:
         now: Callable[[], float] = time.time,
         pace: float = 1,
         resolver: Resolver = system_resolver,
-        log: Any = None,
     ) -> None:
         self.settings = settings
         self.identity = load_identity(settings)
         self.admin_url: str | None = None
-        self._log = log or structlog.get_logger()
-        self.activity = Activity(self._log.warning)
+        self.activity = Activity()
         self._redis = redis
         self._redis_prefix = redis_prefix
         self._admin_port = (settings.admin_port or None) if admin_port is None else admin_port
@@ -152,14 +151,14 @@ class Relay:
         if identity.network is Network.PUBLIC:
             self.start_task(self._watch_chain())
         if problem := contact_problem(settings.vapid_email):
-            self._log.warning(problem)
+            log.warning(problem)
 
     async def _stop(self) -> None:
         """Nothing new arrives by now: store what is held, finish what we can, and hand back the rest."""
         view = self.view
         await _try_for(_FLUSH_SECONDS, view.intake.flush())
         if not view.intake.idle:
-            self._log.error("stopping with messages that could not be stored in time; they are lost")
+            log.error("stopping with messages that could not be stored in time; they are lost")
         await _try_for(_DRAIN_SECONDS, view.dispatcher.drain())
         # A library that waits with `asyncio.wait_for` can swallow a cancellation on Python 3.11.
         while running := [task for task in self._tasks if task.cancel()]:
@@ -187,9 +186,8 @@ class Relay:
     async def _import(self, path: Path) -> None:
         if report := await import_once(self.store, path, self.settings.webpush_hosts, lambda _: None):
             skipped = {str(reason): count for reason, count in report.skipped.items()}
-            self._log.info(
-                "imported the Node relay's devices", file=str(path), added=report.added, skipped=skipped
-            )
+            fields = {"file": str(path), "added": report.added, "skipped": skipped}
+            log.info("imported the Node relay's devices", extra={"fields": fields})
 
     async def _watch_stalls(self) -> None:
         while True:
@@ -209,9 +207,9 @@ class Relay:
                     chain, identity.stream_id, identity.relay_key.public_key, settings.graph_api_key
                 )
             except PomboError as error:
-                self._log.warning(f"could not check the stream on chain, and delivery goes on: {error}")
+                log.warning(f"could not check the stream on chain, and delivery goes on: {error}")
             for problem in self.view.stream_problems:
-                self._log.error(problem)
+                log.error(problem)
             await asyncio.sleep(_CHAIN_CHECK_SECONDS)
 
 

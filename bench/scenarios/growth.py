@@ -55,6 +55,8 @@ def _wake_all(relay: Relay, audiences: Sequence[Audience], report: Report) -> No
         "Redis, for each registration", asyncio.run(_used(relay)) / sample.pushes, 450, "{:.0f} bytes"
     )
     report.under("The slowest answer from `/healthz` meanwhile", stall * 1000, 50, "{:.0f} ms")
+    held = relay.metric("longest_stall_seconds") * 1000
+    report.note("The event loop's longest delay, as the relay samples it", f"{held:.0f} ms")
     report.note("Start to ready, with Redis loading them", f"{relay.seconds_to_ready:.1f} s")
 
 

@@ -36,10 +36,10 @@ def configure(settings: Settings) -> None:
 
 
 class _Forward(logging.Handler):
-    """The parts that the client shares use the standard library's logging, which is silent unless asked."""
+    """Below the command we use the standard library's logging, which is quick to import and silent."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        structlog.get_logger().log(record.levelno, record.getMessage())
+        structlog.get_logger().log(record.levelno, record.getMessage(), **getattr(record, "fields", {}))
 
 
 def log_bug(error: BaseException) -> None:

@@ -3,10 +3,10 @@
 Everything here is a number or one of our own fixed words, so all of it may be shown and logged.
 """
 
+import logging
 import time
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -34,7 +34,7 @@ _REFUSAL_EVENTS = {
     Reason.STALE: "registration_warning",
 }
 
-Log = Callable[..., object]
+log = logging.getLogger(__name__)
 
 
 class Event(NamedTuple):
@@ -55,7 +55,7 @@ class ServiceHealth:
 
 
 class Activity:
-    def __init__(self, warn: Log) -> None:
+    def __init__(self) -> None:
         self.started = time.time()
         self.last_message: float | None = None
         self.messages: Counter[str] = Counter()
@@ -71,7 +71,6 @@ class Activity:
         self.latency_sum = 0.0
         self.longest_stall = 0.0
         """The longest that the event loop was held in the last minute or two."""
-        self._warn = warn
         self._warned: dict[tuple[object, ...], float] = {}
         self._order = count()
         self._events: defaultdict[str, deque[Event]] = defaultdict(lambda: deque(maxlen=_EVENTS_PER_NAME))
@@ -88,7 +87,7 @@ class Activity:
         key, now = (message, *words.values()), time.monotonic()
         if key not in self._warned or now - self._warned[key] > _LOG_PAUSE_SECONDS:
             self._warned[key] = now
-            self._warn(message, **words)
+            log.warning(message, extra={"fields": words})
 
     def refused(self, reason: Reason, explanation: str | None = None) -> None:
         self.messages[reason] += 1

@@ -6,6 +6,7 @@ itself, keeps two servers from ever sharing the file.
 
 import asyncio
 import fcntl
+import logging
 import os
 import shutil
 import subprocess
@@ -13,8 +14,6 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-
-import structlog
 
 from pombo_push.errors import ConfigError, PomboError
 from pombo_push.files import make_private_folder, refuse_as_root, socket_address
@@ -47,7 +46,7 @@ _OPTIONS = {
 # end, so the server never outlives us.
 _LIFELINE = 'umask 077; exec 9<&0; (read -r _ <&9; kill $$) & exec "$@" 9<&-'
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 def find_server() -> str:

@@ -61,7 +61,7 @@ async def test_a_bug_in_a_route_is_logged_by_its_type_alone(rig, monkeypatch, ca
 
 
 def test_history_keeps_an_hour_in_sixty_points_that_hold_still():
-    activity = Activity(lambda *_, **__: None)
+    activity = Activity()
     history = History(activity)
     for step in range(1000):
         activity.accepted("fcm", step, 0.03)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import pytest
-import structlog
 from coincurve import PrivateKey
 
 from pombo_push import app
@@ -23,20 +22,19 @@ def as_public(monkeypatch):
     return use
 
 
-async def test_another_relays_key_on_the_stream_is_reported_loudly(rig, as_public):
-    with Anvil() as anvil, structlog.testing.capture_logs() as log:
+async def test_another_relays_key_on_the_stream_is_reported_loudly(rig, as_public, caplog):
+    with Anvil() as anvil:
         as_public(anvil.create_push_stream(PrivateKey().public_key))
         await rig.start(POLYGON_RPC_URLS=anvil.url)
-        [line] = await eventually(lambda: [line for line in log if line["log_level"] == "error"])
-    assert "key of another relay" in line["event"]
-    assert (await rig.http("/readyz"))[1]["problems"] == [line["event"]]
+        [line] = await eventually(lambda: [line for line in caplog.records if line.levelname == "ERROR"])
+    assert "key of another relay" in line.message
+    assert (await rig.http("/readyz"))[1]["problems"] == [line.message]
 
 
-async def test_an_unreachable_chain_never_stops_delivery(rig, as_public):
+async def test_an_unreachable_chain_never_stops_delivery(rig, as_public, caplog):
     as_public("0x" + "ab" * 20 + "/push")
-    with structlog.testing.capture_logs() as log:
-        await rig.start(POLYGON_RPC_URLS=f"http://127.0.0.1:{free_port()}/secret-key")
-        await eventually(lambda: any("delivery goes on" in line["event"] for line in log))
+    await rig.start(POLYGON_RPC_URLS=f"http://127.0.0.1:{free_port()}/secret-key")
+    await eventually(lambda: "delivery goes on" in caplog.text)
     [device] = await rig.devices("webpush", 1)
     await rig.wake()
-    assert (len(device.pushes), "secret-key" in str(log)) == (1, False)
+    assert (len(device.pushes), "secret-key" in caplog.text) == (1, False)

@@ -1,7 +1,6 @@
 """A real relay in this process, between a real Streamr peer and the emulated push services."""
 
 import asyncio
-import logging
 import secrets
 import tempfile
 from collections.abc import AsyncIterator, Coroutine, Mapping
@@ -9,7 +8,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
-import structlog
 from coincurve import PrivateKey
 from fakeredis import FakeAsyncRedis, FakeServer
 
@@ -42,9 +40,6 @@ _FOR_TESTS = {
     "POW_DIFFICULTY": "1",
     "WAKE_RATE_PER_MINUTE": "60000",
 }
-
-_log = logging.getLogger(__name__)
-_log.addHandler(logging.NullHandler())
 
 
 class Kit:
@@ -225,7 +220,6 @@ class Kit:
             redis_prefix=self._prefix,
             admin_port=settings.admin_port if "ADMIN_PORT" in self._given and not self.relays else 0,
             pace=self._pace,
-            log=structlog.wrap_logger(_log, [structlog.processors.KeyValueRenderer(key_order=["event"])]),
             resolver=self.emulators.resolve,
         )
         if stream_id := settings.push_stream_id:
