@@ -51,11 +51,11 @@ async def test_the_report_is_there_while_redis_is_away(rig, redis_server):
     assert (code, status["store"], status["notReady"]) == (200, None, "Redis does not answer")
 
 
-async def test_a_bug_in_a_route_is_logged_by_its_type_alone(rig, monkeypatch, capsys):
+async def test_a_bug_in_a_route_is_logged_by_its_type_alone(rig, monkeypatch, caplog):
     relay = await rig.start()
     monkeypatch.setattr(relay.view, "why_not_ready", lambda: {}["a-token"])
     assert await rig.http("/admin/status") == (500, {"error": "Internal error"})
-    printed = "".join(capsys.readouterr())
+    printed = str([(record.message, record.fields, record.exc_info) for record in caplog.records])
     assert "KeyError" in printed
     assert "a-token" not in printed
 
