@@ -53,5 +53,6 @@ $(BIN)/python:
 
 %/node_modules/.installed: %/package-lock.json
 	@scripts/need node npm
+	@node -e 'process.exit(Number(parseInt(process.versions.node) < 20))' || { echo "Install Node.js 20 or newer, then try again"; exit 1; }
 	cd $* && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 	@touch $@

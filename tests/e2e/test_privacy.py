@@ -13,7 +13,7 @@ from pombo_push.protocol.subscription import from_base64
 from pombo_push.streamr.config import EntryPoint, PeerConfig
 from pombo_push.streamr.peer import Peer
 from tests.support import eventually
-from tests.support.messages import browser_subscription, sealed, wake
+from tests.support.messages import browser_subscription, now_ms, sealed, wake
 
 TAG = "0xd7"
 STRANGER = "PLANTED-TEXT"
@@ -93,3 +93,16 @@ async def test_no_token_tag_or_strangers_text_leaks(folder, emulators):
         for spelling in spellings(secret):
             assert spelling not in shown + stored + listing.encode(), secret
     assert not re.search(rf"{TAG}\b".encode(), shown)
+
+
+async def test_a_dump_of_redis_shows_no_token_and_no_exact_time_of_registration(rig, redis_server):
+    await rig.start(pace=1)
+    devices, at = [rig.emulators.device(kind) for kind in ("webpush", "fcm", "apns")], now_ms() - 54_321
+    await rig.relay.ingest([rig.sealed(device, tag, at=at) for device in devices for tag in (TAG, "0x01")])
+    for device in devices:
+        device.fail(503, retry_after=600)
+    await rig.wake(TAG)
+    dump = redis_server.dump()
+    assert f"owed:{TAG}:fcm".encode() in dump
+    for secret in [str(at), *(secret for device in devices for secret in secrets_of(device))]:
+        assert not any(spelling in dump for spelling in spellings(secret)), secret
