@@ -25,7 +25,7 @@ BYTES_PER_STREAM = 64 * 1024
 # A busy connection is read at intervals. Each read and the write after it cost as much as several
 # pushes, so replies are taken in bunches, for a delay below a round trip.
 BUSY_STREAMS = 32
-READ_PAUSE_SECONDS = 0.008
+READ_PAUSE_SECONDS = 0.016
 # Frames are made and read a few at a time, so that each step reuses memory that is still in the CPU's cache.
 REQUESTS_PER_STEP = 16
 BYTES_PER_STEP = 2048
@@ -160,7 +160,8 @@ class Http2(Channel, asyncio.Protocol):
                 if (stream := streams.get(event.stream_id)) is not None:
                     stream.headers = event.headers
             elif type(event) is DataReceived:
-                self._on_data(event)
+                if event.data:
+                    self._on_data(event)
             else:
                 self._on_control(event)
         if accepted:
@@ -169,7 +170,7 @@ class Http2(Channel, asyncio.Protocol):
             batch.accept(count)
 
     def _on_data(self, event: DataReceived) -> None:
-        if event.data and (stream := self._streams.get(event.stream_id)) is not None:
+        if (stream := self._streams.get(event.stream_id)) is not None:
             stream.body += event.data
             if len(stream.body) > MAX_REPLY_BYTES:
                 self._abandon(event.stream_id, Fault.RESET)

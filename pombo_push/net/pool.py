@@ -11,7 +11,7 @@ from pombo_push.net.origin import Origin
 from pombo_push.net.route import Limits, Route, Trust
 from pombo_push.net.web import Egress
 
-TURN_SECONDS = 0.004
+TURN_SECONDS = 0.002
 """Origins write in rotation for this long, and then the event loop gets a turn."""
 MAX_FIXED_ORIGINS = 10_000
 """Never reached: the operator would have to name this many hosts."""
