@@ -10,10 +10,11 @@ from pathlib import Path
 
 from pombo_push.errors import ConfigError
 
+# No possessive quantifier: Debian 12's Python 3.11.2 matches them wrongly.
 _ASSIGNMENT = re.compile(
     r"""
     [^\S\n]* (?:export[^\S\n]+)? (?P<name>[\w.-]+) (?:[^\S\n]*=|:[^\S\n]) [^\S\n]*
-    (?P<value> (?P<quote>['"`]) (?:\\.|(?!(?P=quote)).)*+ (?P=quote) | [^#\n]* )
+    (?P<value> (?P<quote>['"`]) (?:\\.|(?!(?P=quote))[^\\])* (?P=quote) | [^#\n]* )
     [^\S\n]* (?:\#[^\n]*)? (?:\n|\Z)
     | (?P<other>[^\n]*) (?:\n|\Z)
     """,
