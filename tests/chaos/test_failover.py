@@ -70,7 +70,7 @@ async def test_a_failover_by_hand_loses_nothing_that_the_old_primary_took(tmp_pa
     devices += await rig.devices("webpush", 1)
 
     total = rig.relay.store.database.keyed + "total"
-    await eventually(lambda: int(new.client.get(total)) == len(devices), 30)
+    await eventually(lambda: int(new.client.get(total) or 0) == len(devices), 30)
     rig.relay.view.intake.receive(wake(channel_type="keys"))
     await eventually(lambda: all(d.pushes and d.pushes[-1].payload["channelType"] == "keys" for d in devices))
     assert old.replication()["role"] == "master"
