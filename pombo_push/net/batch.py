@@ -46,6 +46,7 @@ class Batch(ABC):
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.queued_at = 0.0
         self.resends: dict[int, int] = {}
+        self.on_reply: Callable[[Reply], None] | None = None
         self._open = size
         self._progress = progress
 
@@ -60,6 +61,10 @@ class Batch(ABC):
     @abstractmethod
     def record(self, indices: Iterable[int], fault: Fault) -> None:
         """Note that these got no reply."""
+
+    def show_replies(self, on_reply: Callable[[Reply], None]) -> None:
+        """Have every reply read and shown, successes too."""
+        self.on_reply, self.caveat = on_reply, b":status"
 
     def suits(self, connection: object) -> bool:
         """Asked before each write. A connection that does not suit is replaced."""

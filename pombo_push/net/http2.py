@@ -160,8 +160,7 @@ class Http2(Channel, asyncio.Protocol):
                 if (stream := streams.get(event.stream_id)) is not None:
                     stream.headers = event.headers
             elif type(event) is DataReceived:
-                if event.data:
-                    self._on_data(event)
+                self._on_data(event)
             else:
                 self._on_control(event)
         if accepted:
@@ -170,7 +169,7 @@ class Http2(Channel, asyncio.Protocol):
             batch.accept(count)
 
     def _on_data(self, event: DataReceived) -> None:
-        if (stream := self._streams.get(event.stream_id)) is not None:
+        if event.data and (stream := self._streams.get(event.stream_id)) is not None:
             stream.body += event.data
             if len(stream.body) > MAX_REPLY_BYTES:
                 self._abandon(event.stream_id, Fault.RESET)

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from time import monotonic
 from typing import Self
 
 from pombo_push.net.batch import Batch, Fault
 from pombo_push.net.origin import Origin
 from pombo_push.net.route import Limits, Route, Trust
-from pombo_push.net.web import Egress
+from pombo_push.net.web import Egress, Reply
 
 TURN_SECONDS = 0.002
 """Origins write in rotation for this long, and then the event loop gets a turn."""
@@ -47,8 +47,11 @@ class _Share:
 
 
 class Pool:
-    def __init__(self, egress: Egress, limits: Limits) -> None:
+    def __init__(
+        self, egress: Egress, limits: Limits, on_reply: Callable[[Reply], None] | None = None
+    ) -> None:
         self.egress, self.limits = egress, limits
+        self._on_reply = on_reply
         self._shares = {
             Trust.FIXED: _Share(MAX_FIXED_ORIGINS),
             Trust.VENDOR: _Share(limits.vendor_origins),
@@ -80,6 +83,8 @@ class Pool:
 
     async def send(self, route: Route, batch: Batch) -> None:
         """Return once every request has a reply or a fault. If cancelled, write no more of them."""
+        if self._on_reply:
+            batch.show_replies(self._on_reply)
         share = self._shares[route.trust]
         try:
             await share.enter(route, self.limits.timeout)

@@ -41,6 +41,8 @@ class Page(Batch):
         return False
 
     def answer(self, index: int, reply: Reply) -> bool:
+        if self.on_reply:
+            self.on_reply(reply)
         outcome = self.outcomes[index] = self.read(index, reply)
         return not self.spoils_connection(reply, outcome)
 

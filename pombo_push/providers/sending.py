@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from pombo_push.net.guard import Guard, Resolver, Scope, system_resolver
 from pombo_push.net.pool import Pool
 from pombo_push.net.route import Limits
+from pombo_push.net.web import Reply
 from pombo_push.protocol.messages import ChannelType, Payload
 from pombo_push.protocol.subscription import (
     ApnsToken,
@@ -46,10 +47,11 @@ class Providers:
         resolver: Resolver = system_resolver,
         timeout: float = Limits.timeout,
         limits: Limits | None = None,
+        on_reply: Callable[[Reply], None] | None = None,
     ) -> None:
-        """`limits` sets the other timers, and then also the timeout."""
+        """`limits` sets the other timers, and then also the timeout. `on_reply` sees a stranger's text."""
         self._now = now
-        self._pool = pool = Pool(config.egress, limits or Limits(timeout))
+        self._pool = pool = Pool(config.egress, limits or Limits(timeout), on_reply)
         self._web_push = WebPush(config, pool, now, resolver)
         guard = Guard(frozenset(Scope), resolver)  # The operator chose these hosts, so they may be private.
         self._fcm = Fcm(config.fcm, config.fcm_url, pool, guard, now) if config.fcm else None

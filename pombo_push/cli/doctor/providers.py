@@ -7,9 +7,11 @@ from pombo_push.admin.advice import SERVICE_NAMES, fix_for
 from pombo_push.cli.doctor.findings import Check, Finding
 from pombo_push.cli.doctor.questions import Question
 from pombo_push.identity import Identity, provider_config
+from pombo_push.net.web import Reply
 from pombo_push.protocol.messages import ChannelType, Payload
 from pombo_push.protocol.tags import ALL_TAGS
 from pombo_push.providers.outcome import Outcome, Verdict
+from pombo_push.providers.replies import answer_of
 from pombo_push.providers.sending import Providers
 from pombo_push.settings import Settings
 from pombo_push.store.records import family_of, service_of
@@ -35,14 +37,17 @@ async def push(settings: Settings, identity: Identity, question: Question) -> As
     assert question.subscription is not None
     service = family_of(service_of(question.subscription))
     payload = Payload(question.tag or ALL_TAGS[0], ChannelType.PUBLIC, int(time.time() * 1000))
-    async with Providers(provider_config(settings, identity)) as providers:
+    replies: list[Reply] = []
+    async with Providers(provider_config(settings, identity), on_reply=replies.append) as providers:
         [outcome] = await providers.send(payload, [question.subscription], [False], lambda _: None)
     if outcome.verdict is Verdict.OK:
+        answer = answer_of(replies[-1], replies[-1].headers.get("apns-id"))
         yield PUSH.ok(
             f"{SERVICE_NAMES[service]} accepted a wake for tag {payload.tag}. The app shows something only "
-            "if it then finds a new message in a channel with that tag.",
+            f"if it then finds a new message in a channel with that tag. The answer: {answer}",
             service=service,
             verdict=outcome.verdict,
+            answer=answer,
         )
     else:
         yield _refusal(PUSH, service, outcome)
