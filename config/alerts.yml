@@ -26,6 +26,14 @@ groups:
           summary: The relay has not joined the push stream.
           description: /readyz gives the reason. Run `pombo-push doctor`.
 
+      - alert: PomboPushUnreachable
+        expr: pombo_push_streamr_unreachable == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The entry points cannot connect to STREAMR_PUBLIC_URL, so apps may not either.
+          description: Check its DNS, firewall, proxy and certificate.
+
       - alert: PomboPushSilent
         expr: pombo_push_last_message_age_seconds > 3600
         for: 5m

@@ -111,6 +111,7 @@ def _state(view: View) -> Iterator[Metric]:
     yield _gauge("ready", "1 if /readyz answers 200.", view.why_not_ready() is None)
     yield _gauge("redis_up", "1 if Redis takes our writes.", view.writer.problem is None)
     yield _gauge("stream_problems", "Faults of the push stream on chain.", len(view.stream_problems))
+    yield _gauge("streamr_unreachable", "1 if STREAMR_PUBLIC_URL does not lead here.", peer.unreachable)
     yield _gauge("streamr_neighbours", "Peers that pass us the stream's messages.", peer.neighbours)
     yield _gauge("streamr_connections", "Open connections to Streamr peers.", peer.connections)
     yield _gauge("last_message_age_seconds", "Since the last message, or the start.", silence)

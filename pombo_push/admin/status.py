@@ -92,6 +92,7 @@ async def _report(view: View) -> dict[str, Any]:
             "network": view.identity.network,
             "nodeId": view.peer.node_id.hex(),
             "joined": peer.ready,
+            "unreachable": peer.unreachable,
             "neighbours": peer.neighbours,
             "connections": peer.connections,
             "webrtcConnections": peer.webrtc_connections,

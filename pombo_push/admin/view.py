@@ -12,6 +12,7 @@ from pombo_push.settings import Settings
 from pombo_push.store.store import Store
 from pombo_push.streamr.peer import Peer
 
+UNREACHABLE = "the entry points cannot connect to STREAMR_PUBLIC_URL"
 _STUCK_SECONDS = 30
 """Several times the deadlines within which each loop goes round, also while Redis is away."""
 
@@ -43,4 +44,5 @@ class View:
     def problems(self) -> list[str]:
         """The operator's faults. They leave the relay ready, since it still serves what it can."""
         services = [f"{service}: {reason}" for service, reason in self.activity.problems().items()]
-        return self.stream_problems + services
+        door = [UNREACHABLE] if self.peer.status().unreachable else []
+        return self.stream_problems + door + services

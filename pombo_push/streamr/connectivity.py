@@ -1,4 +1,4 @@
-"""An entry point's answer to an official node's first question: where am I, and is my port open?"""
+"""The question that a node puts to an entry point, and the answer: where am I, and is my port open?"""
 
 import asyncio
 from contextlib import suppress
@@ -13,6 +13,48 @@ from pombo_push.streamr.schema import Message
 from pombo_push.streamr.websocket import Dialler
 
 PROBE_SECONDS = 1.0  # As official nodes allow.
+ASK = "connectivityRequest"
+MOST_MISSES = 2  # One may be a call that is still on its way.
+
+
+class Door:
+    """Whether our advertised address leads to us, which only a call from outside can show.
+
+    What counts is that a websocket arrives, not the entry point's verdict: that fails a distant node for
+    taking over a second, and passes an address at which some other server answers.
+    """
+
+    def __init__(self, dialler: Dialler, guard: Guard, timeout: float) -> None:
+        self._dialler, self._guard, self._timeout = dialler, guard, timeout
+        self._knocked = False
+        self._misses = 0
+
+    @property
+    def blocked(self) -> bool:
+        return self._misses >= MOST_MISSES
+
+    def knock(self) -> None:
+        self._knocked, self._misses = True, 0
+
+    async def test(self, ours: Address, entry_point: Address) -> None:
+        """Have the entry point call us, unless someone has since the last test."""
+        if self._knocked:
+            self._knocked = False
+        elif await self._ask(ours, entry_point) and not self._knocked:
+            self._misses += 1
+
+    async def _ask(self, ours: Address, entry_point: Address) -> bool:
+        """False if the entry point did not answer, which says nothing about us."""
+        check = schema.Check(host=ours.host, port=ours.port, tls=ours.tls)
+        with suppress(Unavailable, ConnectionError, TimeoutError):
+            async with asyncio.timeout(self._timeout):
+                websocket = await self._dialler.dial(entry_point, self._guard, f"action={ASK}")
+                try:
+                    await websocket.send(_frame(check=check))
+                    return await websocket.receive() is not None
+                finally:
+                    await websocket.close()
+        return False
 
 
 async def answer_check(check: Message, ip: str, dialler: Dialler, guard: Guard) -> bytes:
@@ -30,7 +72,9 @@ async def answer_check(check: Message, ip: str, dialler: Dialler, guard: Guard) 
             answer.nat = "open_internet"
             answer.websocket.CopyFrom(schema.Server(host=address.host, port=address.port, tls=address.tls))
             await probe.close()
-    frame: bytes = schema.Frame(
-        id=new_id(), service=schema.CONNECTIVITY_CHECKER, checked=answer
-    ).SerializeToString()
+    return _frame(checked=answer)
+
+
+def _frame(**body: Message) -> bytes:
+    frame: bytes = schema.Frame(id=new_id(), service=schema.CONNECTIVITY_CHECKER, **body).SerializeToString()
     return frame

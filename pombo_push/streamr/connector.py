@@ -16,7 +16,7 @@ from pombo_push.net.web import Egress
 from pombo_push.streamr import schema
 from pombo_push.streamr.bounded import Tasks, wait_for_event
 from pombo_push.streamr.config import Address, PeerConfig
-from pombo_push.streamr.connectivity import answer_check
+from pombo_push.streamr.connectivity import ASK, Door, answer_check
 from pombo_push.streamr.contact import Contact, Way, way_to
 from pombo_push.streamr.ids import is_offerer
 from pombo_push.streamr.link import Channel, Link
@@ -62,6 +62,7 @@ class Connector:
         self._entry_points = {entry.node_id: entry.address for entry in config.other_entry_points}
         doors = self._entry_points.values() or filter(None, [rpc.me.address])
         self.reach = Reach(doors, config.resolver or system_resolver, tasks)
+        self.door = Door(self._dialler, self.reach.for_operator, config.timers.handshake)
         self._attempts: dict[bytes, _Attempt] = {}
         self._application = APPLICATION + (VISITOR if links.visitor else "")
         self.signalling = Signalling(config, rpc, router, self._on_offer)
@@ -263,8 +264,9 @@ class Connector:
 
     async def greet(self, websocket: Websocket, action: str, ip: str) -> bool:
         """Serve a websocket that someone opened to us. The listener sets the deadline."""
+        self.door.knock()
         with suppress(ConnectionError, DecodeError):
-            if action == "connectivityRequest":
+            if action == ASK:
                 check = (await _receive(websocket)).check
                 await websocket.send(
                     await answer_check(check, ip, self._dialler, await self.reach.for_strangers())

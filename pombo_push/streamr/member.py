@@ -1,6 +1,7 @@
 """Being in the stream: staying listed, checking that newcomers find us, and receiving every message."""
 
 import asyncio
+import random
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -33,7 +34,8 @@ class Member:
         node.start(self._attend)
         node.tasks.spawn(self._neighbours.seek())
         node.tasks.spawn(self._neighbours.keep_in_touch(timers.neighbour_update))
-        for job in (node.join, self._list, self._explore):  # Side by side: a dead node can hold up any one.
+        # Side by side: a dead node can hold up any one.
+        for job in (node.join, self._list, self._explore, self._test_door):
             node.tasks.spawn(self._repeat(job))
         if node.me.address is None:  # The first browser should not have to wait for the import.
             node.tasks.spawn(node.connector.signalling.load())
@@ -95,6 +97,12 @@ class Member:
         members = listed(findings.records.values())
         self._neighbours.consider(members)
         await self._neighbours.discovery.explore(members)
+
+    async def _test_door(self) -> None:
+        node = self._node
+        linked = [entry for entry in node.config.other_entry_points if node.links.get(entry.node_id)]
+        if node.me.address and linked:
+            await node.connector.door.test(node.me.address, random.choice(linked).address)
 
     def leave(self) -> None:
         self._neighbours.leave()

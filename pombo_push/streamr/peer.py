@@ -33,6 +33,8 @@ class PeerStatus:
     ready: bool
     reason: str
     """Why it is not ready; empty when it is."""
+    unreachable: bool
+    """The entry points' calls to the address that it advertises do not arrive."""
     neighbours: int
     connections: int
     webrtc_connections: int
@@ -119,6 +121,7 @@ class Peer:
         return PeerStatus(
             ready=ready,
             reason="" if ready else node.problem,
+            unreachable=node.connector.door.blocked,
             neighbours=len(self._delivery.neighbours),
             connections=len(links),
             webrtc_connections=sum(link.kind == "webrtc" for link in links),

@@ -113,6 +113,9 @@ async def test_the_page_in_chromium(rig, emulators, browser):
     relay.view.stream_problems = ["<b>text</b>"]
     await shows("#problems", "On chain: <b>text</b>")
     await shows("#state", "Needs attention")
+    relay.view.peer._node.connector.door._misses = 2
+    await shows("#problems", "STREAMR_PUBLIC_URL does not lead here.")
+    assert "pombo_push_streamr_unreachable 1.0" in (await rig.http("/metrics"))[1]
     await shows("#problems", "APNs is failing: invalid_provider_token. Check that APNS_KEY")
     await shows("[data-service=fcm]", "Working\t4\t4\t1\t0")
     await shows("#refusals", "bad_proof")

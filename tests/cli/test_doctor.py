@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import socket
 import time
@@ -23,11 +24,13 @@ from pombo_push.cli.doctor.questions import Question
 from pombo_push.protocol.subscription import parse_subscription
 from pombo_push.protocol.tags import channel_tag
 from pombo_push.providers.credentials import VapidKey
+from pombo_push.streamr.config import Address, EntryPoint
 from tests.support import eventually, free_port
 from tests.support.anvil import PUBLISH, Anvil, metadata_with
 from tests.support.messages import TAG, browser_subscription, now_ms, sealed, wake
 from tests.support.redis_servers import RedisServer, cluster_group
 from tests.support.relays import QUICK, Folder
+from tests.support.streamr import Cable
 
 CHANNEL = "0x" + "ab" * 20 + "/general-1"
 
@@ -278,6 +281,19 @@ async def test_a_public_url_that_leads_nowhere(patient):
     named(await patient.examine(), "streamr", "cannot reach the relay", "STREAMR_PUBLIC_URL")
 
 
+async def test_a_public_url_that_only_this_machine_reaches(patient, rig, tmp_path):
+    entry, front = await rig.start(DATA_DIR=str(tmp_path / "entry")), free_port()
+    relay = await patient.start(
+        STREAMR_ENTRY_POINTS=str(entry.entry_point), STREAMR_PUBLIC_URL=f"ws://127.0.0.1:{front}"
+    )
+    await eventually(lambda: relay.view.peer.status().ready)
+    for _ in range(2):
+        await relay.view.peer._role._test_door()
+    assert relay.view.problems() == ["the entry points cannot connect to STREAMR_PUBLIC_URL"]
+    async with Cable(EntryPoint(bytes(20), Address(*relay.identity.peer.listen, tls=False)), front):
+        named(await patient.examine(), "streamr", "This machine reaches the relay, but", "firewall")
+
+
 def nowhere():
     return f"{'ab' * 20}@ws://127.0.0.1:{free_port()}"
 
@@ -374,6 +390,17 @@ async def test_a_test_push_shows_the_services_own_answer(patient, emulators):
     device.uninstall()
     findings = await patient.examine(Question(subscription=parse_subscription(device.subscription)))
     assert named(findings, "push", "unregistered", "off and on").data["answer"] == "410 Unregistered"
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer"), [("apns", "200 [0-9A-Fa-f-]{36}"), ("fcm", "200 .*/messages/.*"), ("webpush", "201")]
+)
+async def test_an_accepted_test_push_shows_the_answer_too(patient, emulators, kind, answer):
+    subscription = parse_subscription(emulators.device(kind).subscription)
+    [finding] = [f for f in await patient.examine(Question(subscription=subscription)) if f.check == "push"]
+    assert finding.status is Status.OK
+    assert re.fullmatch(answer, finding.data["answer"])
+    assert finding.text.endswith(f"The answer: {finding.data['answer']}")
 
 
 async def test_a_test_push_keeps_to_the_allowed_hosts(patient, emulators):

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from coincurve import PrivateKey
 
-from pombo_push.streamr.config import Timers
-from tests.support import eventually
+from pombo_push.streamr.config import Address, EntryPoint, Timers
+from tests.support import eventually, free_port
 from tests.support.crowd import Crowd
 from tests.support.official import Official, descriptor
 from tests.support.streamr import PATIENT, STREAM, id_that, publish
@@ -30,6 +30,16 @@ async def test_an_official_publisher_reaches_us_by_webrtc(network, official, rol
     await publisher.publish([{"a": 1}])
     await eventually(lambda: relay.values() == [{"a": 1}])
     assert relay.status().webrtc_connections == 1
+
+
+async def test_an_official_entry_point_calls_back_to_show_whether_our_url_leads_to_us(network, official):
+    entry, listen, front = await official.entry_point(), free_port(), free_port()
+    timers = replace(PATIENT, refresh=0.2)
+    relay = await network.subscriber(entry, port=listen, public_url=f"ws://127.0.0.1:{front}", timers=timers)
+    await eventually(lambda: relay.status().unreachable)
+    assert relay.status().ready
+    await network.cable(EntryPoint(relay.node_id, Address("127.0.0.1", listen, tls=False)), front)
+    await eventually(lambda: not relay.status().unreachable)
 
 
 async def test_official_nodes_use_us_as_their_entry_point_and_accept_what_we_sign(network, official):

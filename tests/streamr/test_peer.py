@@ -201,6 +201,24 @@ async def test_a_callback_that_fails_costs_one_message_and_its_text_is_not_logge
     assert "secret" not in caplog.text
 
 
+@pytest.mark.parametrize("leads_to", ["us", "nobody", "another node"])
+async def test_a_peer_learns_whether_its_url_leads_to_it(network, leads_to):
+    entry, other, listen = await network.subscriber(), await network.subscriber(), free_port()
+    port = {"us": listen, "nobody": free_port(), "another node": other.entry_point.address.port}[leads_to]
+    relay = await network.subscriber(entry.entry_point, port=listen, public_url=f"ws://127.0.0.1:{port}")
+    for _ in range(6):
+        await relay._role._test_door()
+    assert relay.status().unreachable is (leads_to != "us")
+
+
+async def test_an_entry_point_that_does_not_answer_says_nothing_about_our_url(network):
+    relay = await network.subscriber()
+    nowhere = Address("127.0.0.1", free_port(), tls=False)
+    for _ in range(3):
+        await relay._node.connector.door.test(nowhere, nowhere)
+    assert not relay.status().unreachable
+
+
 async def test_a_probe_says_how_far_a_newcomer_gets(network):
     entry = await network.subscriber(stream_id="another")
     relay = await network.subscriber(entry.entry_point, port=None)

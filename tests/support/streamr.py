@@ -69,8 +69,8 @@ class Network(AsyncExitStack):
     async def stranger(self, entry_point, **options):
         return await self.enter_async_context(Stranger(entry_point, **options))
 
-    async def cable(self, entry_point):
-        return await self.enter_async_context(Cable(entry_point))
+    async def cable(self, entry_point, port=0):
+        return await self.enter_async_context(Cable(entry_point, port))
 
 
 async def publish(entry_point, *contents, **options):
@@ -184,13 +184,13 @@ class Stranger:
 class Cable:
     """A TCP relay to an entry point. `cut` makes its connections drop everything, yet stay open."""
 
-    def __init__(self, entry_point):
-        self._far = entry_point
+    def __init__(self, entry_point, port=0):
+        self._far, self._port = entry_point, port
         self._writers = []
         self._cut = set()
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._join, "127.0.0.1", 0)
+        self._server = await asyncio.start_server(self._join, "127.0.0.1", self._port)
         port = self._server.sockets[0].getsockname()[1]
         self.entry_point = EntryPoint(self._far.node_id, Address("127.0.0.1", port, tls=False))
         return self

@@ -49,6 +49,7 @@ function showHealth(status) {
     notReady && [`Not ready: ${notReady}.`, 'Run pombo-push doctor for the fix.'],
     !notReady && !store && ['Redis does not answer in time.', 'Run pombo-push doctor for the fix.'],
     store && store.registrations >= store.capacity && ['The store is full.', 'Raise MAX_REGISTRATIONS.'],
+    status.streamr.unreachable && ['STREAMR_PUBLIC_URL does not lead here.', 'Run pombo-push doctor for the fix.'],
     ...status.streamProblems.map((problem) => ['On chain:', problem]),
     ...failing.map(({ name, reason, fix }) => [`${name} is failing: ${reason}.`, fix]),
   ].filter(Boolean)

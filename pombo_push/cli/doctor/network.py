@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
 
+from pombo_push.admin.view import UNREACHABLE
 from pombo_push.chain import PUBLIC_RPC_URLS, Chain, inspect_stream
 from pombo_push.cli.doctor.findings import Check, Finding, sentence
 from pombo_push.errors import PomboError
@@ -54,6 +55,9 @@ async def inspect_reach(identity: Identity, status: dict[str, Any] | None) -> As
     node_id = bytes.fromhex(status["streamr"]["nodeId"])
     entry_points = identity.peer.other_entry_points or tuple(filter(None, [identity.entry_point]))
     result = await probe(replace(identity.peer, entry_points=entry_points), node_id, _PROBE_SECONDS)
+    if result.reached and status["streamr"]["unreachable"]:  # A firewall lets this machine's own calls by.
+        yield STREAMR.fail(f"This machine reaches the relay, but {UNREACHABLE}.", _CHECK_URL)
+        return
     if result.reached:
         yield STREAMR.ok(f"A fresh peer found the relay and reached it by {result.transport}.")
         return
