@@ -1,6 +1,4 @@
-PYTHON ?= python3
 BIN := .venv/bin
-export PYTHON
 
 .PHONY: run demo test lint bench chaos overload flood lock
 
@@ -40,9 +38,7 @@ lock: ## Bring the lock files in line with pyproject.toml (needs uv)
 	$(LOCK) --constraint requirements-dev.lock -o requirements.lock
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
-	@scripts/need venv
-	$(PYTHON) -m venv .venv
+	@python=$$(scripts/find-python $(PYTHON)) && PYTHON=$$python scripts/need venv && "$$python" -m venv .venv
 
 .venv/.run: requirements.lock
 .venv/.dev: requirements-dev.lock
