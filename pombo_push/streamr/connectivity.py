@@ -8,7 +8,7 @@ from pombo_push.errors import Unavailable
 from pombo_push.net.guard import Guard
 from pombo_push.streamr import schema
 from pombo_push.streamr.config import Address
-from pombo_push.streamr.rpc import new_id
+from pombo_push.streamr.rpc import opening_frame
 from pombo_push.streamr.schema import Message
 from pombo_push.streamr.websocket import Dialler
 
@@ -50,7 +50,7 @@ class Door:
             async with asyncio.timeout(self._timeout):
                 websocket = await self._dialler.dial(entry_point, self._guard, f"action={ASK}")
                 try:
-                    await websocket.send(_frame(check=check))
+                    await websocket.send(opening_frame(schema.CONNECTIVITY_CHECKER, check=check))
                     return await websocket.receive() is not None
                 finally:
                     await websocket.close()
@@ -72,9 +72,4 @@ async def answer_check(check: Message, ip: str, dialler: Dialler, guard: Guard) 
             answer.nat = "open_internet"
             answer.websocket.CopyFrom(schema.Server(host=address.host, port=address.port, tls=address.tls))
             await probe.close()
-    return _frame(checked=answer)
-
-
-def _frame(**body: Message) -> bytes:
-    frame: bytes = schema.Frame(id=new_id(), service=schema.CONNECTIVITY_CHECKER, **body).SerializeToString()
-    return frame
+    return opening_frame(schema.CONNECTIVITY_CHECKER, checked=answer)

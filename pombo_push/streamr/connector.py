@@ -23,7 +23,7 @@ from pombo_push.streamr.link import Channel, Link
 from pombo_push.streamr.links import Links
 from pombo_push.streamr.reach import Reach
 from pombo_push.streamr.router import Router
-from pombo_push.streamr.rpc import Caller, Rpc, new_id
+from pombo_push.streamr.rpc import Caller, Rpc, opening_frame
 from pombo_push.streamr.schema import WEBRTC_CONNECTOR, WEBSOCKET_CONNECTOR, Frame, HandshakeError, Message
 from pombo_push.streamr.signalling import Signalling
 from pombo_push.streamr.websocket import Dialler, Websocket
@@ -286,7 +286,7 @@ def _is_supported(version: str) -> bool:
 
 
 async def _send(channel: Channel, **body: Message) -> None:
-    await channel.send(Frame(id=new_id(), service=schema.HANDSHAKER, **body).SerializeToString())
+    await channel.send(opening_frame(schema.HANDSHAKER, **body))
 
 
 async def _receive(channel: Channel) -> Message:

@@ -54,6 +54,12 @@ def new_id() -> str:
     return os.urandom(16).hex()
 
 
+def opening_frame(service: str, **body: Message) -> bytes:
+    """For a connection that is not a link yet, and so names no source or target."""
+    frame: bytes = Frame(id=new_id(), service=service, **body).SerializeToString()
+    return frame
+
+
 def headers(method: Method) -> list[Message]:
     kinds = ["request"] if method.response else ["request", "notification"]
     return [schema.Header(key="method", value=method.name), *(schema.Header(key=k, value=k) for k in kinds)]
